@@ -1,0 +1,1 @@
+"""Offline training: from a click log to a bundle."""

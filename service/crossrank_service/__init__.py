@@ -1,0 +1,1 @@
+"""Online ranking: the table reader, the encoder, the bundle format and the server."""
