@@ -1,0 +1,1 @@
+"""Users' tables, read and written in batches. Only `layout` can be imported without Arrow."""

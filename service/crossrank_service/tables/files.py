@@ -1,0 +1,75 @@
+"""Finding the files that a path stands for, and opening them."""
+
+import glob
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+from pathlib import Path
+from typing import TextIO
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from crossrank_service.errors import DataError
+from crossrank_service.tables.layout import Layout
+
+BLOCK_CHARACTERS = 8 << 20
+"""Text is parsed this much at a time, which bounds memory whatever the file's size."""
+
+
+def find(source: str | Path) -> list[Path]:
+    """The data files of a file, folder or glob, by name, with `day_2` before `day_10`."""
+    if "://" in str(source):
+        raise DataError(f"{source}: only local files can be read; download it first")
+    path = Path(source).expanduser()
+    if path.is_file():
+        return [path]
+    if path.is_dir():
+        matches = list(path.iterdir())
+    elif path.exists():
+        raise DataError(f"{path} is not a regular file; save the data to a file first")
+    elif not (matches := [Path(each) for each in glob.glob(str(path), recursive=True)]):  # noqa: PTH207
+        raise DataError(f"{path}: no such file or folder")
+    visible = (each for each in matches if not re.fullmatch(r"\..*|_[^=]*", each.name))
+    return sorted({file for each in visible for file in find(each)}, key=_natural_order)
+
+
+def _natural_order(path: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)) + str(path)
+
+
+def partitions(path: Path) -> dict[str, str | None]:
+    """The columns that Hive and Spark keep in the `name=value` folders right above a file."""
+    folders = list(takewhile(lambda name: "=" in name[1:], reversed(path.parent.parts)))
+    pairs = (unquote(name).split("=", 1) for name in reversed(folders))
+    return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
+
+
+def signature(path: Path) -> bytes:
+    """The first bytes of a file, which tell its format more surely than its name does."""
+    with path.open("rb") as file:
+        return file.read(4)
+
+
+@contextmanager
+def open_text(path: Path, layout: Layout) -> Iterator[TextIO]:
+    """The text of a file, gzipped or not, after any byte-order mark, with line ends untouched."""
+    compression = "gzip" if signature(path).startswith(b"\x1f\x8b") else None
+    encoding = layout.encoding or "utf-8"
+    codec = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
+    try:
+        with io.TextIOWrapper(pa.input_stream(path, compression), codec, newline="") as text:
+            yield text
+    except UnicodeError as error:
+        raise DataError(
+            f"{path} is not {encoding} text. Save it as CSV in UTF-8, or name its encoding under "
+            '[data], such as encoding = "cp1252" or encoding = "utf-16"'
+        ) from error
+
+
+def blocks(text: TextIO) -> Iterator[str]:
+    """The rest of `text`, in blocks of whole lines."""
+    while block := text.read(BLOCK_CHARACTERS):
+        yield block + text.readline()

@@ -1,0 +1,65 @@
+"""JSON Lines, as text."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crossrank_service.errors import DataError
+from crossrank_service.tables import files
+from crossrank_service.tables.layout import Layout
+
+_Record = dict[str, msgspec.Raw]
+_decode = msgspec.json.Decoder(_Record).decode
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class JsonLinesFile:
+    """Opening one reads it through, since any line may bring a new key."""
+
+    def __init__(self, path: Path, layout: Layout) -> None:
+        self._path, self._layout = path, layout
+        records = chain.from_iterable(block.values() for block in self._blocks())
+        self.names = list(dict.fromkeys(chain.from_iterable(records)))
+
+    def read(self, positions: Sequence[int], rows: int) -> Iterator[tuple[pa.Table, np.ndarray]]:
+        names = [self.names[position] for position in positions]
+        for block in self._blocks():
+            columns = {name: _text([each.get(name) for each in block.values()]) for name in names}
+            yield pa.table(columns), np.array(list(block))
+
+    def _blocks(self) -> Iterator[dict[int, _Record]]:
+        """Records by their line number."""
+        number = 0
+        with files.open_text(self._path, self._layout) as text:
+            while lines := text.readlines(files.BLOCK_CHARACTERS // 4):
+                block = {}
+                for line in lines:
+                    number += 1
+                    try:
+                        if not line.isspace():
+                            block[number] = _decode(line)
+                    except (msgspec.DecodeError, RecursionError) as error:
+                        raise DataError(
+                            f"{self._path}, row {number}: {error}. Each line must be one JSON "
+                            "object, with null (not NaN) for a missing value"
+                        ) from error
+                yield block
+
+
+def _text(values: list[msgspec.Raw | None]) -> pa.Array:
+    """Strings without their quotes, and other values as spelt, so that 1.10 stays 1.10."""
+    # One buffer for the whole column spares a Python string for each value.
+    lines = pa.array([_encode_lines(values)], pa.string())
+    raw = pc.split_pattern(lines, "\n").flatten()[:-1]
+    text = pc.ascii_trim(raw, '"')
+    escaped = pc.match_substring(raw, "\\")
+    if escaped.true_count:
+        escaped = pc.and_(escaped, pc.starts_with(raw, '"'))
+        strings = [msgspec.json.decode(each) for each in raw.filter(escaped).to_pylist()]
+        text = pc.replace_with_mask(text, escaped, pa.array(strings, pa.string()))
+    return pc.if_else(pc.is_in(raw, pa.array(["null", '""'])), None, text)

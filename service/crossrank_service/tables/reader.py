@@ -1,0 +1,186 @@
+"""One table out of files or a data frame, streamed in batches of named columns."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from crossrank_service.errors import DataError, suggest
+from crossrank_service.tables import files
+from crossrank_service.tables.delimited import DelimitedFile
+from crossrank_service.tables.jsonl import JsonLinesFile
+from crossrank_service.tables.layout import Layout
+from crossrank_service.tables.names import match
+from crossrank_service.tables.typed import Frame, ParquetFile, plain
+
+_INDEX_OR_UNNAMED = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
+
+
+class DataFrame(Protocol):
+    """A pandas, Polars or Arrow table."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+Source: TypeAlias = str | Path | Sequence[str | Path] | DataFrame
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows of one file, in order; never none."""
+
+    columns: dict[str, pa.Array]
+    _origin: str
+    _numbers: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def place(self, row: int) -> str:
+        """Where the user finds this batch's `row`, such as "clicks.csv, row 1204".
+
+        Text files count as a spreadsheet does: from 1, with titles, the header and blank rows.
+        Parquet files and in-memory tables count their rows from 1.
+        """
+        return f"{self._origin}, row {self._numbers[row]}"
+
+
+class Table:
+    """The rows of `source`: verbatim strings from text files, native types from the others.
+
+    `expect` holds names that the caller knows. They tell the header from a title above it, and
+    a header that differs from one only in case or spacing takes its spelling.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        layout: Layout = Layout(),  # noqa: B008 (frozen)
+        expect: Collection[str] = (),
+    ) -> None:
+        paths: Any = [source] if isinstance(source, str | Path) else source
+        self.files: list[Path] = []
+        if hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):
+            self._name = "the table"
+            with _reading(self._name):
+                parts = [_Part(self._name, Frame(source), {}, expect)]
+        elif isinstance(paths, Sequence) and all(isinstance(each, str | Path) for each in paths):
+            self._name = ", ".join(map(str, paths)) or "the list of files"
+            with _reading(self._name):
+                self.files = [file for path in paths for file in files.find(path)]
+            parts = [_open(file, layout, expect) for file in self.files]
+        else:
+            raise DataError(
+                f"cannot read a {type(source).__name__}; "
+                "give a path, a list of paths, or a pandas, Polars or Arrow table"
+            )
+        self._parts = [part for part in parts if part.reader.names]
+        if not self._parts:
+            raise DataError(f"{self._name} is empty")
+        self.columns: list[str] = list(self._parts[0].columns)
+
+    def require(self, names: Iterable[str]) -> None:
+        """Refuses a table in which any file lacks any of `names`."""
+        names = list(names)
+        for part in self._parts:
+            part.spellings(names)
+
+    def batches(self, columns: Sequence[str] | None = None, rows: int = 65536) -> Iterator[Batch]:
+        """Every row, in order, at most `rows` at a time. Each call starts afresh."""
+        names = list(dict.fromkeys(self.columns if columns is None else columns))
+        self.require(names)
+        empty = True
+        for part in self._parts:
+            for batch in part.batches(names, rows):
+                empty = False
+                yield batch
+        if empty:
+            raise DataError(f"{self._name} has no rows")
+
+
+class _Reader(Protocol):
+    names: list[str]
+
+    def read(self, positions: Sequence[int], rows: int) -> Iterator[tuple[pa.Table, np.ndarray]]:
+        """The columns at `positions`, with row numbers, in pieces for which `rows` is a hint."""
+
+
+class _Part:
+    """One file or frame, under the names that the caller uses."""
+
+    def __init__(
+        self, name: str, reader: _Reader, constants: dict[str, str | None], expect: Collection[str]
+    ) -> None:
+        self.name, self.reader = name, reader
+        names = [each.strip() for each in reader.names]
+        kept = [(each, i) for i, each in enumerate(names) if not _INDEX_OR_UNNAMED.fullmatch(each)]
+        for each, count in Counter(each for each, _ in kept).items():
+            if count > 1:
+                raise DataError(
+                    f"{name} has {count} columns named {each!r}. Rename them, or if the file has "
+                    "no header, list the names as columns = [...] under [data]"
+                )
+        found: dict[str, int | str | None] = dict(kept)
+        found |= {each: value for each, value in constants.items() if each not in found}
+        expected = {spelt: each for each, spelt in match(expect, found).items()}
+        self.columns = {expected.get(each, each): origin for each, origin in found.items()}
+        """Each column's position in the file, or the value that its folder gives it."""
+
+    def spellings(self, names: list[str]) -> dict[str, str]:
+        found = match(names, self.columns)
+        for name in names:
+            if name not in found:
+                others = [each for each in self.columns if each not in found.values()]
+                hint = suggest(name, others) or (
+                    f"; its columns begin {list(self.columns)[:8]}. If they were misread, "
+                    "set delimiter, skip or (without a header) columns under [data]"
+                )
+                raise DataError(f"{self.name} has no column {name!r}{hint}")
+        return found
+
+    def batches(self, names: list[str], rows: int) -> Iterator[Batch]:
+        spelt = self.spellings(names)
+        origins = {name: self.columns[spelt[name]] for name in names}
+        positions = [origin for origin in origins.values() if isinstance(origin, int)]
+        with _reading(self.name):
+            for table, numbers in self.reader.read(positions, rows):
+                for start in range(0, len(numbers), rows):
+                    stored = map(plain, table.slice(start, rows).columns)
+                    some = numbers[start : start + rows]
+                    columns = {
+                        name: next(stored)
+                        if isinstance(origin, int)
+                        else pa.repeat(pa.scalar(origin, pa.string()), len(some))
+                        for name, origin in origins.items()
+                    }
+                    yield Batch(columns, self.name, some)
+
+
+def _open(path: Path, layout: Layout, expect: Collection[str]) -> _Part:
+    with _reading(str(path)):
+        return _Part(str(path), _reader(path, layout, expect), files.partitions(path), expect)
+
+
+def _reader(path: Path, layout: Layout, expect: Collection[str]) -> _Reader:
+    if files.signature(path) == b"PAR1":
+        return ParquetFile(path)
+    with files.open_text(path, layout) as text:
+        is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text.read(1024))
+    if is_json or {".jsonl", ".ndjson"} & set(path.suffixes):
+        return JsonLinesFile(path, layout)
+    return DelimitedFile(path, layout, expect)
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, UnicodeError, pa.ArrowException, msgspec.DecodeError) as error:
+        raise DataError(f"cannot read {name}: {error}") from error
