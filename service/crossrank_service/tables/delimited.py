@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
@@ -38,7 +37,7 @@ class DelimitedFile:
         with files.open_text(self._path, self._layout) as text:
             first = 1 + sum(1 for _ in islice(text, self._dialect.lines_above_data))
             for block in files.blocks(text):
-                table = self._parse_regular(block)
+                table = None if self._dialect.spaced else self._parse_regular(block)
                 if table is None:
                     table = self._parse_irregular(block, text, first)
                 numbers = np.arange(first, first + len(table))
@@ -80,17 +79,21 @@ class DelimitedFile:
     def _parse_irregular(self, block: str, rest: TextIO, first: int) -> pa.Table:
         """Row by row: names a bad row, and follows a quoted line break past the block's end."""
         lines, width = io.StringIO(block, newline="").readlines(), len(self.names)
-        reader = csv.reader(chain(lines, rest), delimiter=self._dialect.delimiter, strict=True)
+        reader = csv.reader(
+            chain(lines, rest),
+            delimiter=self._dialect.delimiter,
+            skipinitialspace=self._dialect.spaced,
+            strict=True,
+        )
         rows: list[list[str]] = []
         try:
             while reader.line_num < len(lines):
                 row = next(reader)
                 if len(row) != width and "".join(row).strip():
                     raise DataError(
-                        f"{self._path}, row {first + len(rows)}: {len(row)} fields where there "
-                        f"are {width} columns ({_shorten(', '.join(self.names))}). Mend the row, "
-                        "or if those are not the columns, set delimiter, skip or columns under "
-                        "[data]"
+                        f"{self._path}, row {first + len(rows)}: expected {width} fields, found "
+                        f"{len(row)}. Mend the row, or if the columns do not begin "
+                        f"{self.names[:3]}, set delimiter, skip or columns under [data]"
                     )
                 rows.append(row if len(row) == width else [""] * width)
         except csv.Error as error:
@@ -120,7 +123,3 @@ def _blank_rows(table: pa.Table) -> np.ndarray:
 
 def _is_blank(column: pa.ChunkedArray) -> pa.Array:
     return pc.utf8_is_space(column).fill_null(True).combine_chunks()
-
-
-def _shorten(text: str) -> str:
-    return re.sub(r"(?s)(?<=^.{60}).+", "...", text)

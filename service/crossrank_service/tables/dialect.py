@@ -22,6 +22,8 @@ class Dialect:
     names: list[str]
     """One per field, as spelt in the file; empty if the file holds nothing."""
     lines_above_data: int
+    spaced: bool = False
+    """Whether a space follows each delimiter, as part of it."""
 
 
 def sniff(text: TextIO, layout: Layout, expect: Collection[str]) -> Dialect:
@@ -43,13 +45,17 @@ def sniff(text: TextIO, layout: Layout, expect: Collection[str]) -> Dialect:
             names = list(layout.columns)
             known = [len(match(names, row)) == len(names) for row in rows]
             first = known.index(True) + 1 if any(known) else 0
-            names = rows[first - 1] if first else names
+            if first:
+                given = {spelt: name for name, spelt in match(names, rows[first - 1]).items()}
+                names = [given.get(cell, cell) for cell in rows[first - 1]]
         else:
             first = 1 + (_header(rows, expect) if layout.skip is None else 0)
             names = rows[first - 1]
         even = sum(len(row) == len(names) > 1 for row in rows[max(first - 1, 0) :])
+        if spaced := len(names) > 1 and all(name.startswith(" ") for name in names[1:]):
+            names = [name.strip(' "') for name in names]
         merit = (len(match(expect, names)), even, -first, len(names))
-        readings.append((merit, Dialect(delimiter, names, skip + ends[first])))
+        readings.append((merit, Dialect(delimiter, names, skip + ends[first], spaced)))
     if not readings:
         return Dialect(delimiters[0], [], skip)
     return max(readings, key=lambda reading: reading[0])[1]

@@ -169,8 +169,11 @@ def _open(path: Path, layout: Layout, expect: Collection[str]) -> _Part:
 
 
 def _reader(path: Path, layout: Layout, expect: Collection[str]) -> _Reader:
-    if files.signature(path) == b"PAR1":
+    signature = files.signature(path)
+    if signature == b"PAR1":
         return ParquetFile(path)
+    if signature in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        raise DataError(f"{path} is a zip archive or a workbook; unpack it, or save it as CSV")
     with files.open_text(path, layout) as text:
         is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text.read(1024))
     if is_json or {".jsonl", ".ndjson"} & set(path.suffixes):

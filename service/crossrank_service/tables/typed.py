@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,14 +45,22 @@ def _from_pandas(frame: Any) -> pa.Table:
 
 
 def _from_series(series: Any) -> pa.Array:
-    try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
-        cells = zip(series, series.isna(), strict=True)
-        return pa.array([None if null else _spell(cell) for cell, null in cells], pa.string())
+    # Arrow would coerce some mixtures: True among floats to 1.0, a string among lists to letters.
+    if series.dtype != object or len(set(map(type, series.dropna()))) <= 1:
+        with suppress(pa.ArrowException, OverflowError, TypeError):
+            array = pa.array(series, from_pandas=True)
+            if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
+                return array
+    if hasattr(series, "cat"):
+        # Spelt from the categories, since a missing cell would turn (0, 2] into (0.0, 2.0].
+        names = pa.array([_spell(each) for each in series.cat.categories], pa.string())
+        return names.take(pa.array(series.cat.codes, mask=series.isna().to_numpy()))
+    cells = zip(series, series.isna(), strict=True)
+    return pa.array([None if null else _spell(cell) for cell, null in cells], pa.string())
 
 
 def _spell(cell: object) -> str:
+    cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
     if isinstance(cell, list | tuple | dict):
         return json.dumps(cell, ensure_ascii=False, default=str)
     return str(cell)
@@ -59,15 +68,16 @@ def _spell(cell: object) -> str:
 
 def plain(column: pa.ChunkedArray) -> pa.Array:
     """One array, with dictionaries decoded and a single kind of string and of list."""
-    if pa.types.is_dictionary(kind := column.type):
-        column = column.cast(pa.dictionary(kind.index_type, _plain_type(kind.value_type)))
-    column = column.cast(_plain_type(kind))
+    # Two casts, since Arrow cannot decode a dictionary of string views.
+    for decode in (False, True):
+        column = column.cast(_plain_type(column.type, decode))
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _plain_type(kind: pa.DataType) -> pa.DataType:
+def _plain_type(kind: pa.DataType, decode: bool) -> pa.DataType:
     if pa.types.is_dictionary(kind):
-        return _plain_type(kind.value_type)
+        values = _plain_type(kind.value_type, decode)
+        return values if decode else pa.dictionary(kind.index_type, values)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return pa.list_(_plain_type(kind.value_type))
+        return pa.list_(_plain_type(kind.value_type, decode))
     return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind

@@ -1,0 +1,162 @@
+import subprocess
+import sys
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pydantic import ValidationError
+
+from crossrank_service.errors import DataError
+from crossrank_service.tables.layout import Layout
+from crossrank_service.tables.reader import Table
+
+
+def arrow(source):
+    return pa.concat_tables(pa.table(batch.columns) for batch in Table(source).batches())
+
+
+def save(folder, contents):
+    for name, text in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    return folder
+
+
+def test_columns_are_matched_by_name_across_files_in_natural_order(tmp_path):
+    save(tmp_path, {"day_10.csv": "AD;Click\nb;0\n", "day_2.csv": "click,ad\n1,a\n"})
+    assert arrow(str(tmp_path / "*.csv")).to_pydict() == {"click": ["1", "0"], "ad": ["a", "b"]}
+
+
+def test_listed_files_keep_their_order_and_their_odd_names(tmp_path):
+    save(tmp_path, {"a.csv": "ad\nx\n", "it's [1].csv": "ad\ny\n"})
+    assert arrow([tmp_path / "it's [1].csv", tmp_path / "a.csv"]).to_pydict() == {"ad": ["y", "x"]}
+
+
+def test_a_spark_folder_gives_its_parts_and_partition_columns(tmp_path):
+    parts = {
+        "_SUCCESS": "",
+        "_temporary/part-0": "x",
+        "site=a%2Fb/.part-0.crc": "x",
+        "site=a%2Fb/part-0": "",
+        "site=a%2Fb/part-1": "click\n1\n",
+        "site=__HIVE_DEFAULT_PARTITION__/part-0": "click\n0\n",
+    }
+    assert arrow(save(tmp_path, parts)).to_pydict() == {"click": ["0", "1"], "site": [None, "a/b"]}
+    assert [len(batch) for batch in Table(tmp_path).batches(["site"])] == [1, 1]
+
+
+def test_a_missing_column_names_the_file_and_the_nearest_name(tmp_path):
+    table = Table(save(tmp_path, {"a.csv": "click,price\n1,2\n", "b.csv": "click,prize\n1,2\n"}))
+    with pytest.raises(DataError, match=r"b\.csv has no column 'price'; did you mean 'prize'"):
+        table.require(["click", "price"])
+    with pytest.raises(DataError, match=r"b\.csv has no column 'price'"):
+        next(table.batches())
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.parquet"])
+def test_batches_are_bounded_and_can_be_read_again(tmp_path, name):
+    frame = pd.DataFrame({"a": list("vwxyz"), "b": range(5)}, index=[9, 3, 4, 1, 7])
+    getattr(frame, f"to_{name[4:]}")(tmp_path / name)
+    table = Table(tmp_path / name)
+    assert table.columns == ["a", "b"]
+    for _ in range(2):
+        batches = [batch.columns for batch in table.batches(["A"], rows=2)]
+        assert batches == [{"A": pa.array(list(letters))} for letters in ("vw", "xy", "z")]
+
+
+def test_json_lines_are_read_as_spelt_with_keys_from_any_line(tmp_path):
+    lines = [
+        '\ufeff{"id": 12345678901234567890123, "v": 1.10, "q": "say \\"caf\\u00e9\\"\\n"}',
+        "",
+        '{"id": "007", "v": null, "q": "null", "tags": ["a\\"", 1.10]}',
+        '{"id": "", "v": true, "tags": {"k": 1}}',
+    ]
+    assert arrow(save(tmp_path, {"log.json": "\r\n".join(lines)})).to_pydict() == {
+        "id": ["12345678901234567890123", "007", None],
+        "v": ["1.10", None, "true"],
+        "q": ['say "café"\n', "null", None],
+        "tags": [None, '["a\\"", 1.10]', '{"k": 1}'],
+    }
+    assert next(Table(tmp_path).batches()).place(1).endswith("log.json, row 3")
+
+
+@pytest.mark.parametrize("line", ['{"a": 1', "[1]", '{"a": NaN}', '{"a": 1} {"a": 2}'])
+def test_a_bad_json_line_is_refused_with_its_number(tmp_path, line):
+    with pytest.raises(DataError, match=r"log\.jsonl, row 3: "):
+        arrow(save(tmp_path, {"log.jsonl": '{"a": 1}\n\n' + line}))
+
+
+def test_parquet_keeps_its_types_but_for_dictionaries_and_large_strings(tmp_path):
+    stored = {
+        "n": pa.array([2**62 + 1], pa.int64()),
+        "kind": pa.array(["a"]).dictionary_encode(),
+        "q.text": pa.array(["b"], pa.large_string()),
+    }
+    pq.write_table(pa.table(stored), tmp_path / "part-0")
+    assert arrow(tmp_path) == pa.table({"n": [2**62 + 1], "kind": ["a"], "q.text": ["b"]})
+
+
+def test_pandas_nan_is_null_and_mixed_columns_are_text():
+    frame = pd.DataFrame(
+        {
+            "mixed": [1, "a", float("nan")],
+            "text": pd.Series(["x", float("nan"), None], [4, 5, 6], dtype=object),
+            "tags": [["a"], "bc", None],
+            "kind": pd.Categorical(["a", None, "a"]),
+            "band": pd.cut([1, 3, 9], [0, 2, 4]),
+            "huge": [2**70, 1, None],
+            7: [0.5, float("nan"), 1.0],
+        },
+        index=pd.Index([4, 5, 6], name="ad"),
+    )
+    assert arrow(frame).to_pydict() == {
+        "ad": [4, 5, 6],
+        "mixed": ["1", "a", None],
+        "text": ["x", None, None],
+        "tags": ['["a"]', "bc", None],
+        "kind": ["a", None, "a"],
+        "band": ["(0, 2]", "(2, 4]", None],
+        "huge": [str(2**70), "1", None],
+        "7": [0.5, None, 1.0],
+    }
+
+
+def test_polars_and_chunked_arrow_tables_give_plain_arrays():
+    values = {"q": ["a", None], "kind": ["x", "y"], "tags": [["t"], []]}
+    kinds = {"kind": pl.Categorical, "tags": pl.List(pl.Categorical)}
+    assert arrow(pl.DataFrame(values, schema_overrides=kinds)) == pa.table(values)
+    table = Table(pa.table({"n": pa.chunked_array([[1], [2]])}))
+    (batch,) = table.batches()
+    assert (table.files, batch.columns) == ([], {"n": pa.array([1, 2])})
+    assert batch.place(1) == "the table, row 2"
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("absent.csv", "no such file"),
+        ("*.tsv", "no such file"),
+        ("broken.parquet", r"cannot read broken\.parquet"),
+        ("book.xlsx", r"book\.xlsx is a zip archive or a workbook"),
+        ([], "is empty"),
+        ([{"a": 1}], "cannot read a list"),
+        (pa.table({"a": []}), "has no rows"),
+    ],
+)
+def test_a_source_that_cannot_be_read_is_a_data_error(tmp_path, monkeypatch, source, message):
+    monkeypatch.chdir(save(tmp_path, {"broken.parquet": "PAR1 cut", "book.xlsx": "PK\3\4"}))
+    with pytest.raises(DataError, match=message):
+        arrow(source)
+
+
+@pytest.mark.parametrize("option", [{"delimiter": ";;"}, {"encoding": "ansi9"}, {"skip": -1}])
+def test_a_layout_refuses_impossible_options(option):
+    with pytest.raises(ValidationError):
+        Layout(**option)
+
+
+def test_the_layout_is_imported_without_arrow():
+    code = "import sys, crossrank_service.tables.layout; sys.exit('pyarrow' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
