@@ -1,0 +1,31 @@
+"""crossrank turns a click log into a ranking service.
+
+`train` writes a model directory, `evaluate` measures it, and `Ranker` ranks with it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from crossrank_export.outcome import Outcome
+    from crossrank_service.errors import CrossrankError
+    from crossrank_service.ranker import Ranker
+
+    from .api import evaluate, train
+
+__all__ = ["CrossrankError", "Outcome", "Ranker", "evaluate", "train"]
+
+_HOMES = {
+    "CrossrankError": "crossrank_service.errors",
+    "Outcome": "crossrank_export.outcome",
+    "Ranker": "crossrank_service.ranker",
+    "evaluate": "crossrank.api",
+    "train": "crossrank.api",
+}
+
+
+def __getattr__(name: str) -> object:
+    """Each name is imported when first used, so that `crossrank --help` loads none of them."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'crossrank' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -32,6 +32,10 @@ class MalformedError(RequestError):
     """A request's body cannot be parsed."""
 
 
+class UnknownModelError(RequestError):
+    """A request names a model or version that is not being served."""
+
+
 class TooLargeError(RequestError):
     """A request is past a stated limit."""
 

@@ -1,0 +1,94 @@
+"""`train` and `evaluate`, which the commands of those names call."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from crossrank_export.outcome import Outcome
+from crossrank_service import offline
+from crossrank_service.bundle.config import ConfigSource
+from crossrank_service.bundle.directory import ModelDirectory
+from crossrank_service.errors import ConfigError
+from crossrank_service.model import Model, PrecisionChoice
+from crossrank_service.tables.reader import Source
+
+
+def require_training_extra() -> None:
+    if not all(map(find_spec, ("torch", "onnx", "safetensors"))):
+        raise ConfigError(
+            'this needs the `train` extra: run `pip install ".[train]"` in the crossrank checkout'
+        )
+
+
+def train(
+    data: Source,
+    out: str | Path,
+    *,
+    label: str | None = None,
+    valid: Source | None = None,
+    config: ConfigSource = None,
+    context: Sequence[str] | None = None,
+    ignore: Sequence[str] | None = None,
+    item: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    warm_start: bool = False,
+    promote: bool = True,
+    keep: int = 10,
+) -> Outcome | None:
+    """Train on a click log, and write a new version into the model directory `out`.
+
+    Args:
+        data: Paths, globs or folders, or a pandas, Polars or Arrow table.
+        label: The column that says whether a row was clicked.
+        valid: Validation rows. Without them, a tenth of `data` is held out.
+        config: A TOML file, or a dictionary of the same shape. `label`, `context`, `ignore`,
+            `item`, `group` and `time` override the keys of those names under `[data]`.
+        warm_start: Continue from the live version.
+        promote: Make the new version live, unless it is worse than the live one.
+        keep: Delete the oldest versions past this many.
+
+    Returns:
+        The version's name and metrics, and whether it went live. Under `torchrun`, only the
+        first process writes a version, and the others return None.
+
+    Raises:
+        CrossrankError: With what is wrong in the data or the config, and how to mend it.
+    """
+    require_training_extra()
+    from crossrank_export import pipeline
+
+    if keep < 1:
+        raise ConfigError(f"keep must be 1 or more, not {keep}")
+    flags = {
+        "label": label,
+        "context": context,
+        "ignore": ignore,
+        "item": item,
+        "group": group,
+        "time": time,
+    }
+    return pipeline.train(data, Path(out), valid, config, flags, warm_start, promote, keep)
+
+
+def evaluate(
+    model: str | Path,
+    data: Source,
+    *,
+    version: str | None = None,
+    precision: PrecisionChoice = "auto",
+    negative_keep_rate: float = 1.0,
+    config: ConfigSource = None,
+) -> dict[str, float]:
+    """Measure the live version of a model directory, or `version`, on labelled rows.
+
+    Args:
+        negative_keep_rate: The share of non-clicks that `data` kept.
+        config: Its `[data]` says how to read `data`, where that differs from the training log.
+
+    Returns:
+        `rows`, `auc`, `logloss`, `normalized_entropy` and `calibration` (predicted over observed
+        clicks); with a group, `gauc` and `ndcg` too.
+    """
+    opened = Model(ModelDirectory(model).bundle(version), precision=precision)
+    return offline.evaluate(opened, data, negative_keep_rate, config)

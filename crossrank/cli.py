@@ -1,0 +1,299 @@
+"""The command line. Each command imports what it needs, so that `--help` is quick."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from crossrank_service.errors import CrossrankError
+
+app = typer.Typer(
+    help="Turn a click log into a ranking service. Start with `crossrank demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+_FILES = "CSV, TSV, JSON Lines or Parquet, gzipped or not: a file, a glob or a folder."
+_Model = Annotated[Path, Argument(metavar="MODEL", help="The model directory.")]
+_Data = Annotated[str, Argument(metavar="DATA", help=_FILES)]
+_Version = Annotated[str | None, Option(help="A version other than the live one.")]
+_Precision = Annotated[
+    Literal["auto", "fp32", "int8"], Option(help="auto is int8 where the model and CPU suit it.")
+]
+_Layout = Annotated[
+    Path | None, Option(help="A config whose [data] says how to read DATA, if unlike the log.")
+]
+
+
+def _column(about: str, metavar: str = "COL") -> Any:
+    return Option(help=about, metavar=metavar)
+
+
+_Label = Annotated[str | None, _column("Whether the row was clicked: 0/1, true/false, yes/no.")]
+_Context = Annotated[str | None, _column("Features that a request's candidates share.", "A,B")]
+_Ignore = Annotated[str | None, _column("Columns that are not features.", "A,B")]
+_Item = Annotated[str | None, _column('The feature that a candidate\'s "id" supplies.')]
+_Group = Annotated[str | None, _column("The request's id: its rows stay together in splits.")]
+_Time = Annotated[str | None, _column("When the row was logged: the latest rows validate.")]
+_Config = Annotated[Path | None, Option(help="A TOML config; flags override its [data].")]
+
+
+def _names(listed: str | None) -> list[str] | None:
+    return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
+
+
+@app.command()
+def demo(
+    port: Annotated[int, Option(help="Listen on this port.")] = 8000,
+    out: Annotated[Path | None, Option(metavar="MODEL", help="Keep the model here.")] = None,
+    serve: Annotated[bool, Option(help="Serve it, or stop after training.")] = True,
+) -> None:
+    """Make a synthetic ad log, train on it, serve it and print a curl."""
+    from .demo import run_demo
+
+    run_demo(port, out, serve)
+
+
+@app.command()
+def init(
+    data: _Data,
+    label: _Label = None,
+    context: _Context = None,
+    ignore: _Ignore = None,
+    item: _Item = None,
+    group: _Group = None,
+    time: _Time = None,
+    config: _Config = None,
+) -> None:
+    """Print the config that is inferred from a log, to edit and give to `train`."""
+    from crossrank_export.configuration import as_toml, resolve
+    from crossrank_export.log.schema import infer_schema, open_log
+
+    roles = {"label": label, "item": item, "group": group, "time": time}
+    resolved = resolve(config, roles | {"context": _names(context), "ignore": _names(ignore)})
+    print(as_toml(infer_schema(open_log(data, resolved), resolved)), end="")
+
+
+@app.command()
+def train(
+    data: Annotated[list[str], Argument(metavar="DATA...", help=_FILES)],
+    out: Annotated[Path, Option(metavar="MODEL", help="The model directory; new or existing.")],
+    valid: Annotated[
+        str | None, _column("Validation rows, or else a tenth of DATA.", "DATA")
+    ] = None,
+    config: _Config = None,
+    label: _Label = None,
+    context: _Context = None,
+    ignore: _Ignore = None,
+    item: _Item = None,
+    group: _Group = None,
+    time: _Time = None,
+    warm_start: Annotated[
+        bool, Option("--warm-start", help="Continue from the live version.")
+    ] = False,
+    promote: Annotated[bool, Option(help="Make it live, if it is no worse.")] = True,
+    keep: Annotated[int, Option(min=1, help="Delete the oldest versions past this many.")] = 10,
+) -> None:
+    """Train a model, and print the new version's name.
+
+    Exits with status 3 if its log loss is over 1% above the live version's, which then stays live.
+    """
+    from . import api
+
+    outcome = api.train(
+        data,
+        out,
+        label=label,
+        valid=valid,
+        config=config,
+        context=_names(context),
+        ignore=_names(ignore),
+        item=item,
+        group=group,
+        time=time,
+        warm_start=warm_start,
+        promote=promote,
+        keep=keep,
+    )
+    if outcome is None:
+        return
+    print(f"validation: {_summary(outcome.metrics)}", file=sys.stderr)
+    print(outcome.version)
+    if outcome.refusal:
+        print(f"not promoted: {outcome.refusal}", file=sys.stderr)
+        raise typer.Exit(3)
+
+
+@app.command()
+def export(
+    model: _Model,
+    valid: Annotated[str, _column("Labelled rows on which to check the graphs.", "DATA")],
+    rank: Annotated[int | None, Option(help="Factorise a full cross to this rank.")] = None,
+    version: _Version = None,
+) -> None:
+    """Write a new version from stored weights, without promoting it, and print its name."""
+    from .api import require_training_extra
+
+    require_training_extra()
+    from crossrank_export import reexport
+
+    print(reexport.export(model, valid, rank, version).version)
+
+
+@app.command()
+def evaluate(
+    model: _Model,
+    data: _Data,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    precision: _Precision = "auto",
+    negative_keep_rate: Annotated[
+        float, Option(help="The share of non-clicks that DATA kept.")
+    ] = 1,
+    version: _Version = None,
+    config: _Layout = None,
+) -> None:
+    """Measure a model on labelled rows: AUC, log loss, calibration and more."""
+    from . import api
+
+    found = api.evaluate(
+        model,
+        data,
+        version=version,
+        precision=precision,
+        negative_keep_rate=negative_keep_rate,
+        config=config,
+    )
+    print(json.dumps(found) if as_json else _summary(found, "\n"))
+
+
+@app.command()
+def score(
+    model: _Model,
+    data: _Data,
+    out: Annotated[Path, Option(metavar="FILE", help="Ends in .csv, .tsv, .jsonl or .parquet.")],
+    precision: _Precision = "auto",
+    version: _Version = None,
+    config: _Layout = None,
+) -> None:
+    """Write the rows of DATA, in order, each with its `probability`."""
+    from crossrank_service.bundle.directory import ModelDirectory
+    from crossrank_service.model import Model
+    from crossrank_service.offline import score_file
+
+    score_file(Model(ModelDirectory(model).bundle(version), precision=precision), data, out, config)
+
+
+def _setting(about: str, default: object = None) -> Any:
+    return Option(help=about if default is None else f"{about}  [default: {default}]")
+
+
+@app.command()
+def serve(
+    model: Annotated[
+        Path, Argument(metavar="MODEL", envvar="CROSSRANK_MODEL", help="The model directory.")
+    ],
+    host: Annotated[str | None, _setting("The address to listen on.", "127.0.0.1")] = None,
+    port: Annotated[int | None, _setting("The port to listen on.", 8000)] = None,
+    workers: Annotated[int | None, _setting("Processes.", "one for each usable core")] = None,
+    provider: Annotated[
+        Literal["auto", "cpu", "cuda"] | None, _setting("cuda exits unless CUDA works.", "auto")
+    ] = None,
+    precision: Annotated[
+        Literal["auto", "fp32", "int8"] | None, _setting("auto is int8 where it is safe.", "auto")
+    ] = None,
+    catalog: Annotated[Path | None, _setting("Item features, so that ids are enough.")] = None,
+    ignore: Annotated[str | None, _column("More names to accept and leave unused.", "A,B")] = None,
+    max_candidates: Annotated[int | None, _setting("In one request.", 10_000)] = None,
+    max_body_bytes: Annotated[int | None, _setting("In one request.", "16 MiB")] = None,
+    max_queue_candidates: Annotated[int | None, _setting("A worker's, before 429.", 50_000)] = None,
+    batch_wait_ms: Annotated[float | None, _setting("Wait to fill a batch, for GPUs.", 0)] = None,
+    request_log: Annotated[Path | None, _setting("A folder for requests and their scores.")] = None,
+    request_log_sample: Annotated[
+        float | None, _setting("The share of requests to log.", 1)
+    ] = None,
+    read_timeout_s: Annotated[float | None, _setting("For a client to send a request.", 10)] = None,
+    drain_s: Annotated[float | None, _setting("Serve on, unready, after SIGTERM.", 1)] = None,
+) -> None:
+    """Serve POST /rank, following MODEL's live version.
+
+    Each option is also a variable, such as CROSSRANK_PORT. With CROSSRANK_API_KEY set, clients
+    must send it as a bearer token.
+    """
+    flags = dict(locals())
+    from crossrank_service.server.settings import Settings
+    from crossrank_service.server.workers import listen
+    from crossrank_service.server.workers import serve as run
+
+    settings = Settings.read(**flags)
+    run(settings, listen(settings))
+
+
+@app.command()
+def versions(model: _Model) -> None:
+    """List a model's versions, oldest first, with their validation metrics. * is the live one."""
+    from crossrank_service.bundle.directory import ModelDirectory
+    from crossrank_service.bundle.manifest import Manifest
+
+    directory = ModelDirectory(model)
+    for version in directory.versions() or [directory.bundle().name]:
+        try:
+            about = _summary(Manifest.read(directory.bundle(version)).metrics)
+        except CrossrankError as error:
+            about = str(error)
+        print(f"{version} {'*' if version == directory.live() else ' '} {about}")
+
+
+@app.command()
+def promote(
+    model: _Model,
+    version: Annotated[str, Argument(metavar="VERSION", help="As `versions` lists it.")],
+) -> None:
+    """Make a version live, or roll back to one. Running servers follow."""
+    from crossrank_service.bundle.directory import ModelDirectory
+
+    directory = ModelDirectory(model)
+    directory.bundle(version)
+    with directory.lock():
+        directory.promote(version)
+    print(version)
+
+
+@app.command()
+def bench(
+    url: Annotated[str, Argument(metavar="URL", help="A running server: http://127.0.0.1:8000")],
+    data: Annotated[str, Argument(metavar="DATA", help="Rows from which to make requests.")],
+    candidates: Annotated[int, Option(min=1, help="In each request.")] = 100,
+    rate: Annotated[
+        float | None, Option(min=0.1, help="Requests a second, or else as many as it answers.")
+    ] = None,
+    connections: Annotated[int, Option(min=1, help="Clients, when there is no --rate.")] = 32,
+    seconds: Annotated[float, Option(min=0.1, help="How long to run.")] = 10,
+    config: _Layout = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Measure a running server's capacity, or its latency at a fixed --rate.
+
+    At a fixed rate, latency counts from when each request was due, so a stall is not hidden.
+    """
+    from crossrank_service.load.bench import bench as run
+
+    found = run(url, data, config, candidates, rate, connections, seconds)
+    print(json.dumps(found) if as_json else _summary(found, "\n"))
+
+
+def _summary(figures: dict[str, float], between: str = "  ") -> str:
+    return between.join(
+        f"{name} {value:.{4 * (value % 1 > 0)}f}" for name, value in figures.items()
+    )
+
+
+def main() -> None:
+    try:
+        app(prog_name="crossrank")
+    except (CrossrankError, OSError) as error:
+        sys.exit(f"crossrank: {error}")

@@ -1,0 +1,52 @@
+"""`crossrank demo`."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from crossrank_service.bundle.directory import ModelDirectory
+from crossrank_service.bundle.manifest import Manifest
+from crossrank_service.errors import ConfigError
+from crossrank_service.server.settings import Settings
+from crossrank_service.server.workers import listen, serve
+
+from .api import require_training_extra, train
+
+_ROWS, _EPOCHS = 120_000, 6
+
+
+def run_demo(port: int, out: Path | None, then_serve: bool) -> None:
+    require_training_extra()
+    with TemporaryDirectory(prefix="crossrank-") as scratch:
+        directory = ModelDirectory(out or Path(scratch, "synthetic-ads"))
+        settings = Settings.read(model=directory.path, port=port)
+        listener = listen(settings) if then_serve else None  # a busy port fails before training
+        if not directory.live():
+            _train(Path(scratch), directory.path)
+        manifest = Manifest.read(directory.bundle())
+        if not manifest.config.data.synthetic:
+            raise ConfigError(f"{out} holds a real model; give the demo another --out")
+        if listener:
+            url = f"http://{settings.host}:{listener.getsockname()[1]}"
+            body = shlex.quote(json.dumps(manifest.example))
+            print(
+                f"\nA model of synthetic data is starting. Open {url}, or run:\n", file=sys.stderr
+            )
+            print(f"curl {url}/rank -H 'Content-Type: application/json' -d {body}\n", flush=True)
+            listener.listen()  # a curl that comes before the workers do waits for them
+            serve(settings, listener)
+
+
+def _train(scratch: Path, out: Path) -> None:
+    from crossrank_export.synthetic import CONFIG, SyntheticAds
+
+    print(f"Making a synthetic ad log of {_ROWS:,} rows", file=sys.stderr)
+    ads, log, valid = SyntheticAds(), scratch / "synthetic.csv", scratch / "synthetic-valid.csv"
+    ads.write(log, _ROWS)
+    best = ads.write(valid, _ROWS // 6, seed=1)
+    outcome = train(log, out, valid=valid, config=CONFIG | {"train": {"max_epochs": _EPOCHS}})
+    assert outcome is not None
+    auc = outcome.metrics["auc"]
+    print(f"AUC on synthetic data: {auc:.4f}; the best possible is {best:.4f}", file=sys.stderr)

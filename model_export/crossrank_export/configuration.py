@@ -1,0 +1,61 @@
+"""Where a training's config comes from: flags, over a file, over the live version's."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from crossrank_service.bundle.config import Config, ConfigSource, read_config
+from crossrank_service.errors import ConfigError
+
+from .log.schema import LogSchema
+
+
+def resolve(
+    source: ConfigSource, flags: Mapping[str, Any], live: Config | None = None, warm: bool = False
+) -> Config:
+    """`flags` are keys of `[data]`; those that are None were not given."""
+    given = read_config(source)
+    flags = {name: value for name, value in flags.items() if value is not None}
+    kept = live.model_dump(include={"data", "features", *["model"] * warm}) if live else {}
+    raw = kept | given
+    if not isinstance(data := raw.get("data", {}), Mapping):
+        raise ConfigError("in the config, `data` must be a table: [data]")
+    raw["data"] = data = {**data, **flags}
+    if "label" not in data:
+        raise ConfigError("name the label's column: --label COLUMN, or `label` under [data]")
+    # What is inherited gives way to what is given.
+    if "data" not in given:
+        wanted = {*given.get("features", ()), *flags.get("context", ()), flags.get("item")}
+        ignored = [name for name in data.get("ignore", ()) if name not in wanted]
+        data["ignore"] = flags.get("ignore", ignored)
+        unwanted = flags.get("ignore", ())
+        data["context"] = flags.get(
+            "context", [c for c in data.get("context", ()) if c not in unwanted]
+        )
+    if live and "features" not in given:
+        roles = {data.get(role) for role in ("group", "time")} - {live.data.group, live.data.time}
+        unwanted = {data["label"], *data.get("ignore", ()), *roles}
+        raw["features"] = {
+            name: each for name, each in live.features.items() if name not in unwanted
+        }
+    return Config.parse(raw)
+
+
+def as_toml(schema: LogSchema) -> str:
+    """The config that spells out what was inferred."""
+
+    def value(item: object) -> str:
+        return json.dumps(item, ensure_ascii=False)
+
+    def key(name: str) -> str:
+        return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else value(name)
+
+    config = schema.config.model_dump(exclude_defaults=True)
+    lines = ["[data]", *(f"{name} = {value(each)}" for name, each in config["data"].items())]
+    lines += [f"# {value(name)} is ignored: it {why}" for name, why in schema.left_out.items()]
+    lines += ["", "[features]"]
+    for name, options in config.get("features", {}).items():
+        inner = ", ".join(f"{option} = {value(each)}" for option, each in options.items())
+        lines.append(f"{key(name)} = {{ {inner} }}")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,68 @@
+"""Writes traced nodes as ONNX operators."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from .trace import Array, Node
+
+
+class GraphBuilder:
+    """Values are named by strings. An array given to `op` becomes a constant."""
+
+    def __init__(self) -> None:
+        self.constants: list[onnx.TensorProto] = []
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._nodes: list[onnx.NodeProto] = []
+
+    def input(self, name: str, dtype: type, shape: Sequence[int | str], doc: str) -> str:
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self._inputs.append(helper.make_tensor_value_info(name, kind, shape, doc))
+        return name
+
+    def op(self, kind: str, *inputs: str | np.ndarray | np.generic, **attributes: Any) -> str:
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        name = f"{kind}_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(kind, names, [name], name, **attributes))
+        return name
+
+    def _constant(self, value: np.ndarray | np.generic) -> str:
+        name = f"constant_{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def product(self, x: str, weight: Array, bias: Array | None) -> str:
+        if bias is None or not bias.any():
+            return self.op("MatMul", x, weight)
+        return self.op("Gemm", x, weight, bias)
+
+    def apply(self, node: Node, *args: str) -> str:
+        match node.op:
+            case "linear":
+                return self.product(args[0], node.weight, node.bias)
+            case "shift":
+                return self.op("Add", *args, node.bias)
+            case "dot":
+                return self.op("ReduceSum", self.op("Mul", *args), np.array([1]))
+            case "Concat":
+                return self.op("Concat", *args, axis=1)
+            case "LayerNormalization":
+                return self.op(node.op, *args, node.weight, node.bias)
+        return self.op(node.op, *args)
+
+    def finish(self, outputs: dict[str, str], shape: Sequence[int | str] | None) -> onnx.ModelProto:
+        nodes = [helper.make_node("Identity", [value], [name]) for name, value in outputs.items()]
+        infos = [
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name in outputs
+        ]
+        graph = helper.make_graph(
+            self._nodes + nodes, "crossrank", self._inputs, infos, self.constants
+        )
+        domains = {node.domain for node in self._nodes}
+        opsets = [helper.make_opsetid(domain, 1 if domain else 17) for domain in sorted(domains)]
+        return helper.make_model(
+            graph, opset_imports=opsets, ir_version=8, producer_name="crossrank"
+        )

@@ -1,0 +1,84 @@
+"""Runs a tower's own `forward` on a symbol, to get the expression that it computes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+Array = NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A [rows, width] value. `op` is its ONNX operator, or `input`, `linear`, `shift` or `dot`."""
+
+    op: str
+    width: int
+    args: tuple["Node", ...] = ()
+    weight: Array = field(default_factory=lambda: np.zeros(0, np.float32))
+    """For `linear`, [inputs, outputs]."""
+    bias: Array = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    def __add__(self, other: "Node | Tensor") -> "Node":
+        if isinstance(other, Tensor):
+            return Node("shift", self.width, (self,), bias=_array(other))
+        return Node("Add", self.width, (self, other))
+
+    def __mul__(self, other: "Node") -> "Node":
+        return Node("Mul", self.width, (self, other))
+
+    def linear(self, weight: Array, bias: Array | None = None) -> "Node":
+        width = weight.shape[1]
+        bias = np.zeros(width, np.float32) if bias is None else bias
+        return Node("linear", width, (self,), weight, bias)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., Any], _: object, args: Any, kwargs: Any = None
+    ) -> "Node":
+        x, options = args[0], kwargs or {}
+        match function.__name__:
+            case "linear":
+                bias = args[2] if len(args) > 2 else None
+                return x.linear(_array(args[1]).T, None if bias is None else _array(bias))  # type: ignore[no-any-return]
+            case "relu" | "tanh" | "softmax" as name:
+                return Node(name.title(), x.width, (x,))
+            case "layer_norm":
+                weight, bias = _array(options["weight"]), _array(options["bias"])
+                return Node("LayerNormalization", x.width, (x,), weight, bias)
+            case "cat":
+                return Node("Concat", sum(each.width for each in x), tuple(x))
+            case "dropout":
+                return x  # type: ignore[no-any-return]
+        raise NotImplementedError(f"no graph for torch's {function.__name__}")
+
+
+def _array(tensor: Tensor) -> Array:
+    return tensor.detach().cpu().numpy().copy()
+
+
+def trace(tower: nn.Module, width: int) -> Node:
+    with torch.no_grad():
+        return tower.eval()(Node("input", width))  # type: ignore[no-any-return]
+
+
+def walk(root: Node) -> Iterator[Node]:
+    """Every node once, each after its arguments."""
+    seen: set[Node] = set()
+
+    def visit(node: Node) -> Iterator[Node]:
+        if node not in seen:
+            seen.add(node)
+            for argument in node.args:
+                yield from visit(argument)
+            yield node
+
+    return visit(root)
+
+
+def multiply_adds(root: Node) -> int:
+    return sum(node.weight.size for node in walk(root) if node.op == "linear")

@@ -1,0 +1,94 @@
+"""Encoded rows on disk, read back in order or shuffled, in bounded memory."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from crossrank_service.encoder.jit import Floats, Ints
+from crossrank_service.encoder.vocabulary import Codes
+from crossrank_service.errors import DataError
+
+BLOCK_ROWS = 8192
+_WINDOW_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class Rows:
+    codes: Codes
+    labels: Floats
+    groups: Ints
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, which: slice | Ints) -> "Rows":
+        return Rows(self.codes.take(which), self.labels[which], self.groups[which])
+
+    def chunks(self, size: int) -> Iterator["Rows"]:
+        return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    starts = np.cumsum([0, *(len(part.codes.rows) for part in parts)]).astype(np.int32)
+    index = [
+        part.codes.index + start * (part.codes.amount >= 1) if start else part.codes.index
+        for part, start in zip(parts, starts, strict=False)
+    ]
+    others = ((part.codes.amount, part.codes.rows, part.labels, part.groups) for part in parts)
+    amount, rows, labels, groups = map(np.concatenate, zip(*others, strict=True))
+    return Rows(Codes(np.concatenate(index), amount, rows), labels, groups)
+
+
+class Spool:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir()
+        self._folder = folder
+        self._blocks = self._bytes = self._rows = 0
+        self.clicks = 0
+        self._all: Rows | None = None
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def append(self, rows: Rows) -> None:
+        """Add a block of up to about `BLOCK_ROWS` rows."""
+        with (self._folder / str(self._blocks)).open("wb") as file:
+            for array in (*rows.codes, rows.labels, rows.groups):
+                np.save(file, array)
+            self._bytes += file.tell()
+        self._blocks += 1
+        self._rows += len(rows)
+        self.clicks += int(rows.labels.sum())
+
+    def check(self, purpose: str) -> None:
+        if not 0 < self.clicks < self._rows:
+            raise DataError(
+                f"the {self._rows:,} {purpose} rows hold {self.clicks:,} clicks, and need both "
+                "clicks and non-clicks; give more rows, or validation rows with --valid"
+            )
+
+    def _block(self, number: int) -> Rows:
+        with (self._folder / str(number)).open("rb") as file:
+            index, amount, rows, labels, groups = (np.load(file) for _ in range(5))
+        return Rows(Codes(index, amount, rows), labels, groups)
+
+    def __iter__(self) -> Iterator[Rows]:
+        return map(self._block, range(self._blocks))
+
+    def sample(self, rows: int) -> Rows:
+        """About `rows` rows, or all, as whole blocks from all over the spool."""
+        step = max(round(self._rows / rows), 1)
+        return joined([self._block(number) for number in range(0, self._blocks, step)])
+
+    def shuffled(self, batch_rows: int, random: np.random.Generator) -> Iterator[Rows]:
+        """Every row once. Blocks from all over the log are shuffled together, a window at a time."""
+        windows = min(-(-self._bytes // _WINDOW_BYTES), self._blocks)
+        if windows == 1 and self._all is None:
+            self._all = joined(list(self))
+        for blocks in np.array_split(random.permutation(self._blocks), windows):
+            window = self._all or joined([self._block(number) for number in blocks])
+            order = random.permutation(len(window))
+            for some in np.array_split(order, max(round(len(window) / batch_rows), 1)):
+                yield window.take(some)

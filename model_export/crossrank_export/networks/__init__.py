@@ -1,0 +1,1 @@
+"""The models, in PyTorch: the one definition of each."""

@@ -1,0 +1,100 @@
+"""Everything above the embeddings: x0 [rows, d] -> logit [rows, 1]."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from crossrank_service.bundle.config import ModelConfig
+from crossrank_service.encoder.feature import Feature
+
+from .cross import FullCross, LowRankCross, MixtureCross
+
+STACKED_BELOW = 256
+
+
+class DcnV2(nn.Module):
+    def __init__(self, width: int, config: ModelConfig) -> None:
+        super().__init__()
+        make = {
+            "full": lambda: FullCross(width),
+            "low-rank": lambda: LowRankCross(width, config.rank),
+            "mixture": lambda: MixtureCross(width, config.rank, config.experts),
+        }[config.cross]
+        self.parallel = config.structure == "parallel"
+        self.cross = nn.ModuleList(make() for _ in range(config.cross_layers))
+        self.deep = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise((width, *config.hidden)))
+        self.output = nn.Linear(config.hidden[-1] + width * self.parallel, 1)
+
+    def forward(self, x0: Tensor) -> Tensor:
+        x = x0 = functional.dropout(x0, 0.2, self.training)
+        for layer in self.cross:
+            x = layer(x0, x)
+        deep = x0 if self.parallel else x
+        for layer in self.deep:
+            deep = torch.relu(layer(deep))
+        return self.output(torch.cat([x, deep], dim=1) if self.parallel else deep)  # type: ignore[no-any-return]
+
+
+class ResidualUnit(nn.Module):
+    """relu(x + W1 relu(W0 x + b0) + b1), with an optional LayerNorm after the sum."""
+
+    def __init__(self, width: int, hidden: int, layer_norm: bool) -> None:
+        super().__init__()
+        self.inner, self.outer = nn.Linear(width, hidden), nn.Linear(hidden, width)
+        self.norm = nn.LayerNorm(width) if layer_norm else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.relu(self.norm(x + self.outer(torch.relu(self.inner(x)))))
+
+
+class DeepCrossing(nn.Module):
+    """x0 holds W_j x_j for each embedded feature, and the others as they are (`stacked`).
+
+    Those are never negative and get no bias, so one ReLU over all of x0 leaves them alone.
+    """
+
+    embedded: Tensor
+
+    def __init__(self, features: Sequence[Feature], config: ModelConfig) -> None:
+        super().__init__()
+        embedded = [not each.stacked for each in features for _ in range(each.dim)]
+        self.register_buffer("embedded", torch.tensor(embedded).float(), persistent=False)
+        self.bias = nn.Parameter(torch.full((len(embedded),), 0.05))
+        self.units = nn.Sequential(
+            *(ResidualUnit(len(embedded), hidden, config.layer_norm) for hidden in config.hidden)
+        )
+        self.output = nn.Linear(len(embedded), 1)
+
+    def forward(self, x0: Tensor) -> Tensor:
+        return self.output(self.units(torch.relu(x0 + self.bias * self.embedded)))  # type: ignore[no-any-return]
+
+
+Tower = DcnV2 | DeepCrossing
+
+
+def make_tower(features: Sequence[Feature], config: ModelConfig) -> Tower:
+    if config.kind == "deep-crossing":
+        return DeepCrossing(features, config)
+    return DcnV2(sum(feature.dim for feature in features), config)
+
+
+def sized(feature: Feature, dim: int, config: ModelConfig) -> Feature:
+    """The feature with its width: `dim`, unless Deep Crossing takes it as it is."""
+    if config.kind == "deep-crossing" and (
+        feature.type == "number" or feature.rows < STACKED_BELOW
+    ):
+        return feature.model_copy(update={"dim": stacked_table(feature).shape[1], "stacked": True})
+    return feature.model_copy(update={"dim": dim})
+
+
+def stacked_table(feature: Feature) -> Tensor:
+    """One-hot rows; for a number, its quantile and whether it is missing."""
+    if feature.type != "number":
+        return torch.eye(feature.rows)
+    table = torch.zeros(feature.rows, 2)
+    table[2:, 0] = torch.linspace(0, 1, len(feature.knots))
+    table[:2] = torch.tensor([0.5, 1])
+    return table

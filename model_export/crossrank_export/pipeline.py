@@ -1,0 +1,158 @@
+"""`train`: a log in, a new version out. Follow a log file through the exporter from here."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from crossrank_service.bundle.config import Config, ConfigSource
+from crossrank_service.bundle.directory import ModelDirectory
+from crossrank_service.bundle.manifest import Manifest, no_pause
+from crossrank_service.encoder.feature import Feature
+from crossrank_service.encoder.vocabulary import Vocabulary
+from crossrank_service.errors import BundleError, ConfigError, DataError
+from crossrank_service.tables.reader import Source
+
+from .bundle import write_bundle
+from .configuration import resolve
+from .log.dataset import Log, all_for
+from .log.example import make_requests
+from .log.fitting import FeatureFitter
+from .log.schema import LEAK, LogSchema, infer_schema, open_log
+from .log.split import make_split
+from .log.spool import Spool
+from .outcome import Outcome
+from .progress import say
+from .promotion import promote_if_good
+from .trained import Trained
+from .training.fit import fit
+from .training.recipe import fit_features
+from .training.team import join_team
+
+_EARLY_STOPPING_ROWS = 200_000
+
+
+def train(
+    data: Source,
+    out: Path,
+    valid: Source | None,
+    config_source: ConfigSource,
+    flags: Mapping[str, Any],
+    warm_start: bool,
+    promote: bool,
+    keep: int,
+) -> Outcome | None:
+    """Under `torchrun`, all processes but the first return None."""
+    directory = ModelDirectory(out)
+    directory.check_usable()
+    live, previous = _live(directory, warm_start)
+    config = resolve(config_source, flags, live and live.config, warm_start)
+    table = open_log(data, config)
+    if previous:
+        config = _for_warm_start(config, previous, table.columns)
+    schema = infer_schema(table, config)
+    _tell(schema)
+    config, features = (
+        schema.config,
+        list(previous.vocabulary.features) if previous else schema.features,
+    )
+
+    if valid is None:
+        log = held_out = Log(
+            table, config.data, make_split(table, config.data, features, schema.time_formats)
+        )
+    else:
+        log = Log(table, config.data, all_for(validation=False))
+        held_out = Log.for_validation(valid, config)
+    vocabulary = _fit_vocabulary(log, features, config, previous)
+
+    with TemporaryDirectory(prefix="crossrank-") as folder:
+        train_rows, valid_rows = Spool(Path(folder, "train")), Spool(Path(folder, "valid"))
+        for each in {log, held_out}:
+            each.spool(vocabulary, train_rows, valid_rows)
+        train_rows.check("training")
+        valid_rows.check("validation")
+        say(f"{len(train_rows):,} rows to train on, {len(valid_rows):,} to validate on")
+
+        with join_team() as team:
+            began = time.perf_counter()
+            run = fit(
+                config,
+                vocabulary,
+                previous,
+                train_rows,
+                valid_rows.sample(_EARLY_STOPPING_ROWS),
+                team,
+            )
+        if team.rank:
+            return None
+        requests = make_requests(vocabulary.features, schema.columns, config.data.item)
+        training = {
+            "rows": len(train_rows),
+            "seconds": round(time.perf_counter() - began, 1),
+            "curve": run.curve,
+        }
+        with directory.draft() as draft:
+            manifest = write_bundle(draft, run.model, valid_rows, table.columns, requests, training)
+            with directory.lock():
+                version = directory.add(draft)
+
+    outcome = Outcome(version, manifest.metrics)
+    if promote:
+        outcome = promote_if_good(directory, outcome, held_out, vocabulary.features)
+    with directory.lock():
+        directory.prune(keep)
+    return outcome
+
+
+def _live(directory: ModelDirectory, warm_start: bool) -> tuple[Manifest | None, Trained | None]:
+    if warm_start:
+        folder = directory.bundle()
+        manifest = Manifest.read(folder, verify=no_pause)
+        return manifest, Trained.load(folder, manifest)
+    with suppress(BundleError):
+        return Manifest.read(directory.bundle()), None
+    return None, None
+
+
+def _for_warm_start(config: Config, previous: Trained, columns: Sequence[str]) -> Config:
+    old = previous.config
+    if (config.model, config.features, config.data.context) != (
+        old.model,
+        old.features,
+        old.data.context,
+    ):
+        raise ConfigError("--warm-start needs the live version's [model], [features] and context")
+    data = config.data
+    known = {*config.features, *data.ignore, data.label, data.group, data.time}
+    if new := [name for name in columns if name not in known]:
+        say(f"left out, as a warm start cannot add features: {', '.join(new)}")
+    return config.model_copy(
+        update={"data": data.model_copy(update={"ignore": (*data.ignore, *new)})}
+    )
+
+
+def _tell(schema: LogSchema) -> None:
+    if leaks := [name for name, reason in schema.left_out.items() if reason == LEAK]:
+        raise DataError(
+            f"column {', '.join(map(repr, leaks))} {LEAK}, so it is probably not known before the "
+            f"click. Pass --ignore {','.join(leaks)}, or list it under [features] to use it"
+        )
+    for kind in ("category", "number", "list", "text"):
+        if names := [feature.name for feature in schema.features if feature.type == kind]:
+            say(f"{kind}: {', '.join(names)}")
+    for name, reason in schema.left_out.items():
+        say(f"left out: {name} {reason}")
+    if schema.config.data.item is None and "id" not in schema.config.features:
+        say('no --item was named, so a candidate\'s "id" is only echoed, and is not a feature')
+
+
+def _fit_vocabulary(
+    log: Log, features: Sequence[Feature], config: Config, previous: Trained | None
+) -> Vocabulary:
+    fitter = FeatureFitter(features, config.train.max_vocabulary)
+    for _, keys, _, is_valid in log.read(features, "Counting"):
+        fitter.add(keys.cells[~is_valid])
+    return fit_features(fitter, features, config, previous and previous.vocabulary)

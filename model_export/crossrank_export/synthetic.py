@@ -1,0 +1,120 @@
+"""A synthetic sponsored-search log, whose true click probabilities are known.
+
+Clicks depend on planted crosses: the query's topic with the ad's, the device with the advertiser,
+and the segment with the price. Lower positions are looked at less, and better ads tend to be
+shown higher, as in a real log.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crossrank_service.quality import measure
+from crossrank_service.tables.writer import write_table
+
+CONFIG: dict[str, Any] = {
+    "data": {
+        "label": "click",
+        "group": "request_id",
+        "item": "ad_id",
+        "context": ["query", "device", "segment"],
+        "synthetic": True,
+    },
+    "features": {"position": {"type": "category", "serve_as": 0}},
+}
+_TOPICS = {
+    "running": "shoes socks watch jacket",
+    "camping": "tent stove lantern backpack",
+    "coffee": "grinder beans kettle machine",
+    "gaming": "laptop mouse headset chair",
+    "garden": "hose seeds mower shed",
+    "baby": "stroller monitor crib carrier",
+}
+_ADJECTIVES = ["best", "cheap", "new", "light", "premium", "used", "compact", "durable"]
+_ADVERTISERS = ["acme", "borealis", "cobalt", "dune", "ember", "fjord", "granite", "helix"]
+_DEVICES, _SEGMENTS = ["mobile", "desktop", "tablet"], ["thrifty", "regular", "lavish"]
+_TAGS = ["sale", "free shipping", "eco", "bestseller"]
+_PHRASES = [
+    f"{adjective} {topic} {thing}"
+    for topic, things in _TOPICS.items()
+    for thing in things.split()
+    for adjective in _ADJECTIVES
+]
+_SLOTS, _BATCH_REQUESTS = 5, 20_000
+
+
+class SyntheticAds:
+    """The world: the same `ads` for every log drawn from it."""
+
+    def __init__(self, ads: int = 600, base_logit: float = -2.6) -> None:
+        random = np.random.default_rng(0)
+        self._base_logit = base_logit
+        self._phrase = random.integers(len(_PHRASES), size=ads)
+        self._advertiser = random.integers(len(_ADVERTISERS), size=ads)
+        self._price = np.round(random.lognormal(3.8, 0.7, ads), 2)
+        self._tags = random.integers(2 ** len(_TAGS), size=ads)
+        self._quality = random.normal(0, 0.35, ads) + 0.4 * (self._tags & 1)
+        self._device_fit = random.normal(0, 0.5, (len(_DEVICES), len(_ADVERTISERS)))
+
+    def batches(self, rows: int, seed: int = 0) -> Iterator[dict[str, pa.Array]]:
+        """The log's columns, with `truth` as shown and `truth_on_top` at position 0."""
+        random, requests = np.random.default_rng([seed, 1]), rows // _SLOTS
+        for first in range(0, requests, _BATCH_REQUESTS):
+            yield self._batch(random, first, min(_BATCH_REQUESTS, requests - first))
+
+    def _batch(self, random: np.random.Generator, first: int, count: int) -> dict[str, pa.Array]:
+        query, device, segment = (
+            random.integers(len(of), size=(count, 1)) for of in (_PHRASES, _DEVICES, _SEGMENTS)
+        )
+        ad = random.integers(len(self._phrase), size=(count, _SLOTS))
+        per_topic = len(_PHRASES) // len(_TOPICS)
+        logit = (
+            self._base_logit
+            + self._quality[ad]
+            + 2.0 * (query // per_topic == self._phrase[ad] // per_topic)
+            + self._device_fit[device, self._advertiser[ad]]
+            + 0.7 * (segment - 1) * (np.log(self._price[ad]) - 3.8)
+        )
+        position = np.argsort(np.argsort(random.normal(0, 1, ad.shape) - logit))
+        truth = 1 / (1 + np.exp(0.3 * position - logit))
+
+        def names(of: list[str], which: np.ndarray) -> pa.Array:
+            return pa.array(of).take(np.broadcast_to(which, ad.shape).ravel())
+
+        tag_sets = [
+            "|".join(tag for bit, tag in enumerate(_TAGS) if bits >> bit & 1)
+            for bits in range(2 ** len(_TAGS))
+        ]
+        return {
+            "click": pa.array((random.random(ad.shape) < truth).ravel().astype(np.int8)),
+            "request_id": pa.array(np.arange(first, first + count).repeat(_SLOTS)),
+            "query": names(_PHRASES, query),
+            "device": names(_DEVICES, device),
+            "segment": names(_SEGMENTS, segment),
+            "ad_id": pc.binary_join_element_wise("a", pa.array(ad.ravel()).cast(pa.string()), ""),
+            "title": names(_PHRASES, self._phrase[ad]),
+            "advertiser": names(_ADVERTISERS, self._advertiser[ad]),
+            "price": pa.array(self._price[ad].ravel()),
+            "tags": names(tag_sets, self._tags[ad]),
+            "position": pa.array(position.ravel()),
+            "truth": pa.array(truth.ravel()),
+            "truth_on_top": pa.array(1 / (1 + np.exp(-logit.ravel()))),
+        }
+
+    def write(self, path: Path, rows: int, seed: int = 0) -> float:
+        """Write a log without its truth, and return the AUC that the truth has on it."""
+        labels, truths = [], []
+
+        def without_truth() -> Iterator[dict[str, pa.Array]]:
+            for batch in self.batches(rows, seed):
+                labels.append(batch["click"].to_numpy())
+                truths.append(batch.pop("truth").to_numpy())
+                del batch["truth_on_top"]
+                yield batch
+
+        write_table(path, without_truth())
+        return measure(np.concatenate(labels), np.concatenate(truths))["auc"]

@@ -1,0 +1,1 @@
+"""Fitting embeddings and a tower to spooled rows."""

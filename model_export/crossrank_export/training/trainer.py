@@ -1,0 +1,128 @@
+"""One training run, with a running average of the weights and early stopping."""
+
+import copy
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crossrank_service.encoder.embedding import Embeddings
+from crossrank_service.encoder.jit import Floats
+from crossrank_service.encoder.vocabulary import MISSING_ROW, UNKNOWN_ROW, Codes
+
+from ..log.spool import Rows, Spool
+from ..progress import say, tracked
+from ..trained import Trained
+from .calibration import calibrated_loss
+from .recipe import Recipe
+from .sparse import SparseOptimiser
+from .team import Team
+
+_AVERAGINGS_AN_EPOCH, _CHECKS_AN_EPOCH, _PATIENCE = 16, 2, 3
+
+
+@dataclass(frozen=True)
+class Run:
+    model: Trained
+    loss: float
+    curve: list[tuple[float, float, float]]
+    """Epoch, training loss and validation loss, at each check."""
+
+
+class Learner:
+    """Trains `model` in place, a batch at a time."""
+
+    def __init__(self, model: Trained, recipe: Recipe, team: Team) -> None:
+        self._embeddings, self._recipe, self._team = model.embeddings, recipe, team
+        self._tower = team.wrap(model.tower.to(team.device).train())
+        self._dense = torch.optim.Adam(self._tower.parameters(), recipe.rate, fused=True)
+        self.sparse = SparseOptimiser(model.embeddings, recipe.embedding_rate, recipe.l2)
+        self._random = np.random.default_rng(recipe.seed)
+        self._bfloat16 = team.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+    def learn(self, batch: Rows) -> float:
+        """Returns the batch's summed loss."""
+        team, codes = self._team, self._masked(batch.codes)
+        self.sparse.prepare(codes)
+        mine = team.share(len(batch))
+        x0 = torch.from_numpy(self._embeddings.vectors(codes.take(mine))).to(team.device)
+        x0 = x0.to(torch.bfloat16 if self._bfloat16 else torch.float32).requires_grad_()
+        labels = torch.from_numpy(batch.labels[mine]).to(team.device)
+        with torch.autocast("cpu", torch.bfloat16, enabled=self._bfloat16):
+            logits = self._tower(x0)[:, 0].float()
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+        (loss / len(batch)).backward()  # type: ignore[no-untyped-call]
+        self._dense.step()
+        self._dense.zero_grad()
+        assert x0.grad is not None
+        self.sparse.step(team.gather(x0.grad.float(), len(batch)).cpu().numpy())
+        return loss.item() * team.size
+
+    def _masked(self, codes: Codes) -> Codes:
+        """Hide a few values, so that missing and unknown are learned even if the log has neither."""
+        count = self._random.binomial(codes.index.size, 2 * self._recipe.masked_share)
+        hidden = self._random.integers(codes.index.size, size=count)
+        codes.index.reshape(-1)[hidden] = self._random.choice([MISSING_ROW, UNKNOWN_ROW], count)
+        codes.amount.reshape(-1)[hidden] = 0
+        return codes
+
+
+def logits_of(model: Trained, rows: Rows) -> Floats:
+    device = next(model.tower.parameters()).device
+    with torch.no_grad():
+        vectors = (model.embeddings.vectors(chunk.codes) for chunk in rows.chunks(1024))
+        logits = [model.tower.eval()(torch.from_numpy(x0).to(device)) for x0 in vectors]
+    return torch.cat(logits)[:, 0].cpu().numpy()
+
+
+def _copy(model: Trained) -> Trained:
+    embeddings = Embeddings(model.embeddings.features, model.embeddings.table.copy())
+    return replace(model, embeddings=embeddings, tower=copy.deepcopy(model.tower))
+
+
+def _move(target: Trained, towards: Trained, share: float) -> None:
+    def tensors(model: Trained) -> list[Tensor]:
+        return [torch.from_numpy(model.embeddings.table), *model.tower.parameters()]
+
+    with torch.no_grad():
+        for mine, theirs in zip(tensors(target), tensors(towards), strict=True):
+            mine.lerp_(theirs, share)
+
+
+def run(model: Trained, recipe: Recipe, train: Spool, valid: Rows, team: Team) -> Run:
+    """Train from `model`, which is used up, and return the best average seen on `valid`."""
+    learner = Learner(model, recipe, team)
+    average, best = _copy(model), _copy(model)
+    best_loss, stale = calibrated_loss(logits_of(best, valid), valid.labels), 0
+    random = np.random.default_rng(recipe.seed)
+    curve = []
+    seen = averagings = 0
+    loss_sum = loss_rows = weight = 0.0
+    for epoch in range(recipe.epochs):
+        batches = train.shuffled(recipe.batch_rows, random)
+        for batch in tracked(batches, f"Epoch {epoch + 1}", len(train)):
+            loss_sum += learner.learn(batch)
+            loss_rows, seen = loss_rows + len(batch), seen + len(batch)
+            due = seen * _AVERAGINGS_AN_EPOCH // len(train)
+            if due == averagings:
+                continue
+            learner.sparse.settle()
+            fading = math.exp((averagings - due) / _AVERAGINGS_AN_EPOCH / recipe.average_epochs)
+            weight = weight * fading + 1
+            _move(average, model, 1 / weight)
+            per_check = _AVERAGINGS_AN_EPOCH // _CHECKS_AN_EPOCH
+            is_check, averagings = due // per_check > averagings // per_check, due
+            if not is_check:
+                continue
+            loss = team.agreed(calibrated_loss(logits_of(average, valid), valid.labels))
+            curve.append((seen / len(train), loss_sum / loss_rows, loss))
+            say("epoch {:4.1f}  training loss {:.4f}  validation loss {:.4f}".format(*curve[-1]))
+            loss_sum, loss_rows, stale = 0, 0, stale + 1
+            if loss < best_loss:
+                best_loss, stale = loss, 0
+                _move(best, average, 1.0)
+            if stale >= _PATIENCE:
+                return Run(best, best_loss, curve)
+    return Run(best, best_loss, curve)

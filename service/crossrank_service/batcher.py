@@ -1,0 +1,121 @@
+"""Micro-batching without a timer.
+
+Scoring runs on the event loop, one tile a turn. An idle loop scores a request on its next turn;
+whatever arrives meanwhile forms the next tile. A thread would only add hand-overs, since there
+is one worker for each core.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
+from time import perf_counter
+from typing import Protocol
+
+import numpy as np
+
+from .encoder.jit import Ints
+from .errors import CrossrankError, DeadlineError, ScoringError
+from .scorer import TILE_ROWS, Probabilities
+
+log = logging.getLogger("crossrank")
+
+Score = Callable[[Ints], Probabilities]
+
+
+class Job(Protocol):
+    """Exactly one of `finish` and `fail` is called, once, on the loop. Neither may raise."""
+
+    score: Score
+    """Jobs share a tile only if they share this object."""
+    cells: Ints
+    """At least one row."""
+    scores: list[float]
+    """Empty at first; the batcher fills it."""
+    deadline: float
+    """By `perf_counter`. Lower it to abandon the job."""
+
+    def finish(self, scored_from: float) -> None: ...
+    def fail(self, error: CrossrankError) -> None: ...
+
+
+class Batcher:
+    def __init__(self, wait_seconds: float = 0, tile_rows: int = TILE_ROWS) -> None:
+        self.queued = 0
+        """Candidates that wait to be scored."""
+        self._jobs: deque[Job] = deque()
+        self._wait_seconds, self._tile_rows = wait_seconds, tile_rows
+        self._loop = asyncio.get_running_loop()
+        self._turn: asyncio.Handle | None = None
+        self._waiting = False
+
+    def submit(self, job: Job) -> None:
+        self._jobs.append(job)
+        self.queued += len(job.cells)
+        if self._turn is None or self._waiting:
+            self._schedule()
+
+    def _schedule(self) -> None:
+        if self._wait_seconds and self.queued < self._tile_rows:
+            if not self._waiting:
+                self._turn = self._loop.call_later(self._wait_seconds, self._take_turn)
+                self._waiting = True
+            return
+        if self._turn:
+            self._turn.cancel()
+        self._turn, self._waiting = self._loop.call_soon(self._take_turn), False
+
+    def _take_turn(self) -> None:
+        self._waiting = False
+        now = perf_counter()
+        jobs, parts = self._fill_tile(now)
+        if jobs:
+            self._score(jobs, parts, now)
+        self._turn = self._loop.call_soon(self._take_turn) if self._jobs else None
+
+    def _fill_tile(self, now: float) -> tuple[list[Job], list[Ints]]:
+        """Take whole small jobs, and a tile's worth of a large one, from the front."""
+        queue, tile_rows = self._jobs, self._tile_rows
+        jobs: list[Job] = []
+        parts: list[Ints] = []
+        rows, score = 0, queue[0].score
+        while queue and rows < tile_rows and queue[0].score is score:
+            job = queue.popleft()
+            if job.deadline < now:
+                self._drop(job, DeadlineError("the deadline passed before scoring"))
+                continue
+            part = job.cells
+            if len(part) > tile_rows:
+                part = part[len(job.scores) : len(job.scores) + tile_rows]
+            jobs.append(job)
+            parts.append(part)
+            rows += len(part)
+        return jobs, parts
+
+    def _score(self, jobs: list[Job], parts: list[Ints], began: float) -> None:
+        try:
+            scores = jobs[0].score(np.concatenate(parts) if len(parts) > 1 else parts[0]).tolist()
+            if not sum(scores) >= 0:
+                raise ScoringError("a probability is not finite")
+        except Exception as error:
+            if len(jobs) > 1:
+                for job, part in zip(jobs, parts, strict=True):
+                    self._score([job], [part], began)
+                return
+            log.exception("scoring failed")
+            self._drop(jobs[0], ScoringError(f"the model failed on this request: {error}"))
+            return
+        self.queued -= len(scores)
+        start = 0
+        for job, part in zip(jobs, parts, strict=True):
+            end = start + len(part)
+            job.scores += scores[start:end]
+            start = end
+            if len(job.scores) == len(job.cells):
+                job.finish(began)
+            else:
+                self._jobs.append(job)  # behind the others, so that small requests get their turn
+
+    def _drop(self, job: Job, error: CrossrankError) -> None:
+        self.queued -= len(job.cells) - len(job.scores)
+        job.fail(error)

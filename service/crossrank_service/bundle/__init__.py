@@ -1,0 +1,1 @@
+"""The bundle format, and the model directory that holds bundles as versions."""

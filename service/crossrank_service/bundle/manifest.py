@@ -1,0 +1,82 @@
+"""`manifest.json`: what a bundle is, and a checksum of each of its files."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from ..encoder.feature import Feature, Frozen
+from ..errors import BundleError
+from .config import Config
+
+FORMAT = 1
+MANIFEST, PROBES, EMBEDDINGS = "manifest.json", "probes.json", "embeddings.npy"
+Precision = Literal["fp32", "int8"]
+GRAPHS: dict[Precision, str] = {"fp32": "tuned-fp32.onnx", "int8": "tuned-int8.onnx"}
+_CHUNK_BYTES = 1 << 18
+
+Pause = Callable[[], None]
+"""Called between short steps of loading, so that a live server can let requests go first."""
+
+
+def no_pause() -> None:
+    pass
+
+
+class Manifest(Frozen):
+    format: int = FORMAT
+    features: tuple[Feature, ...]
+    """In the order of the model's input: context features first."""
+    columns: tuple[str, ...]
+    """Every column of the training log, in its order."""
+    config: Config
+    metrics: dict[str, float]
+    int8: dict[str, float | str | bool]
+    """What the int8 graph cost on validation rows, and whether it was `kept`."""
+    training: dict[str, Any]
+    example: dict[str, Any]
+
+    def write(self, folder: Path) -> None:
+        """Seal `folder`, whose other files must all be there."""
+        content = self.model_dump(mode="json")
+        sums = {file.name: _file_sum(file, no_pause) for file in sorted(folder.iterdir())}
+        sealed = content | {"checksums": sums | {MANIFEST: _content_sum(content)}}
+        (folder / MANIFEST).write_text(json.dumps(sealed, indent=1), encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path, verify: Pause | None = None) -> Self:
+        """With `verify`, every file is checked against its checksum."""
+        try:
+            content = json.loads((folder / MANIFEST).read_bytes())
+            if content["format"] > FORMAT:
+                raise ValueError(
+                    f"its format is {content['format']}, newer than this release's {FORMAT}; "
+                    "upgrade crossrank"
+                )
+            sums = content.pop("checksums")
+            for name, expected in sums.items() if verify else ():
+                found = _content_sum(content) if name == MANIFEST else None
+                if (found or _file_sum(folder / name, verify or no_pause)) != expected:
+                    raise ValueError(f"{name} fails its checksum: it is truncated or altered")
+            return cls.model_validate(content)
+        except OSError as error:
+            cause = f"{Path(error.filename or MANIFEST).name}: {error.strerror}"
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError):
+            cause = f"{MANIFEST} is truncated or altered"
+        except ValueError as error:
+            cause = str(error)
+        raise BundleError(f"version {folder.name} cannot be opened: {cause}")
+
+
+def _content_sum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _file_sum(file: Path, pause: Pause) -> str:
+    digest = hashlib.sha256()
+    with file.open("rb", buffering=0) as stream:
+        while chunk := stream.read(_CHUNK_BYTES):
+            digest.update(chunk)
+            pause()
+    return digest.hexdigest()

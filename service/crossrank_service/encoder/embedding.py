@@ -1,0 +1,72 @@
+"""Codes to vectors. Training and serving both read the embedding tables through this."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .feature import Feature
+from .jit import LANES, Floats, Indices, Ints, blend_lanes, kernel
+from .keys import address
+from .vocabulary import NO_ROW, Codes
+
+
+@kernel
+def blend(
+    out: Floats, to: int, dim: int, a: Floats, i: int, wa: float, b: Floats, j: int, wb: float
+) -> None:
+    """out[to:] = a[i:] * wa + b[j:] * wb. The compiler does not vectorise loops this short."""
+    whole = dim & -LANES
+    for k in range(0, whole, LANES):
+        blend_lanes(
+            address(out) + 4 * (to + k), address(a) + 4 * (i + k), wa, address(b) + 4 * (j + k), wb
+        )
+    for k in range(whole, dim):
+        out[to + k] = a[i + k] * np.float32(wa) + b[j + k] * np.float32(wb)
+
+
+@kernel
+def _embed(
+    index: Indices, amount: Floats, rows: Indices, plan: Ints, table: Floats, out: Floats
+) -> None:
+    to = 0
+    for row in range(len(index)):
+        for feature in range(len(plan)):
+            start, dim = plan[feature, 0], plan[feature, 1]
+            at, share = index[row, feature], amount[row, feature]
+            if share >= 1:
+                first = start + rows[at] * dim
+                blend(out, to, dim, table, first, 1 / share, table, first, 0.0)
+                for token in range(at + 1, at + int(share)):
+                    blend(out, to, dim, out, to, 1.0, table, start + rows[token] * dim, 1 / share)
+            elif at != NO_ROW:
+                first = start + at * dim
+                blend(
+                    out, to, dim, table, first, 1 - share, table, first + dim * (share > 0), share
+                )
+            to += dim
+
+
+class Embeddings:
+    """Every feature's table, end to end in one flat array."""
+
+    def __init__(self, features: Sequence[Feature], table: Floats | None = None) -> None:
+        dims = np.array([feature.dim for feature in features], np.int64)
+        sizes = dims * [feature.rows for feature in features]
+        self.features = features
+        self.table = np.zeros(sizes.sum(), np.float32) if table is None else table.view(np.ndarray)
+        self.plan = np.stack([np.cumsum(sizes) - sizes, dims], axis=1)
+        """For each feature, where its table starts and its width."""
+        self.width = int(dims.sum())
+
+    def of(self, column: int) -> Floats:
+        """One feature's table, as a view."""
+        start, dim = self.plan[column]
+        return self.table[start : start + self.features[column].rows * dim].reshape(-1, dim)
+
+    def fill(self, out: Floats, codes: Codes, columns: slice = slice(None)) -> Floats:
+        """Write the vectors of `codes` into `out`, which keeps what it has for absent values."""
+        _embed(*codes, self.plan[columns], self.table, out.reshape(-1))
+        return out
+
+    def vectors(self, codes: Codes) -> Floats:
+        return self.fill(np.empty((len(codes.index), self.width), np.float32), codes)

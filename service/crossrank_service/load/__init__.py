@@ -1,0 +1,1 @@
+"""`crossrank bench`: load for a running server."""

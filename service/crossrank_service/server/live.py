@@ -1,0 +1,184 @@
+"""What a worker serves, and the thread that follows `CURRENT` and the catalogue."""
+
+import logging
+import mmap
+import threading
+import time
+from collections.abc import Hashable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..batcher import Score
+from ..bundle.directory import ModelDirectory
+from ..bundle.manifest import Pause, no_pause
+from ..catalog import Catalog
+from ..encoder.jit import Ints
+from ..errors import BundleError, CrossrankError
+from ..files import replace_text, stamp
+from ..model import Engine, Model
+from ..scorer import TILE_ROWS, Probabilities
+from .catalog_cache import CatalogCache
+from .logs import log
+from .metrics import Metrics
+from .settings import Settings
+
+_POLL_SECONDS = 0.2
+_CUDA_TILE_ROWS = 4096
+
+
+class Served(NamedTuple):
+    engine: Engine
+    score: Score
+    """`engine.score`, with its metrics."""
+
+
+class Live:
+    def __init__(self, settings: Settings, shared: Path, metrics: Metrics) -> None:
+        """Raises if there is nothing to serve, unless the directory still awaits its first version.
+
+        `shared` is the folder that the workers of one server share.
+        """
+        self.served: Served | None = None
+        """Replaced as a whole, by the following thread. Read it once for each request."""
+        self._settings, self._metrics = settings, metrics
+        self._directory = ModelDirectory(settings.model)
+        self._last_good = shared / "last-good-version"
+        self._catalogs = CatalogCache(settings.catalog, shared) if settings.catalog else None
+        self._seen = self._state()
+        self._directory.check_usable()
+        if (
+            settings.model.is_dir()
+            and not self._directory.versions()
+            and not self._directory.live()
+        ):
+            log("waiting for a first version", model=settings.model)
+        else:
+            self._start()
+        on_cuda = self.served and self.served.engine.model.provider == "cuda"
+        self.tile_rows = _CUDA_TILE_ROWS if on_cuda else TILE_ROWS
+
+    def _start(self) -> None:
+        try:
+            self._refresh(self._directory.live(), no_pause)
+        except CrossrankError as error:
+            # A worker that replaces a dead one serves what its fellows do, whatever CURRENT says.
+            if not self._last_good.exists():
+                raise
+            self._report(error)
+            self._refresh(self._last_good.read_text(encoding="utf-8"), no_pause)
+
+    def follow(self) -> None:
+        threading.Thread(target=self._follow, name="follow", daemon=True).start()
+
+    def _follow(self) -> None:
+        settled = self._seen
+        while True:
+            # Holding the outgoing model over the sleep has it unmapped here, not in a request.
+            outgoing = self.served
+            try:
+                state = self._state()
+                # A file that is being written in place is left until it stops changing.
+                if state != self._seen and state[-1] == settled[-1]:
+                    self._seen = state
+                    self._update()
+                settled = state
+            except Exception as error:
+                self._report(error)
+            time.sleep(_POLL_SECONDS)
+            del outgoing
+
+    def _update(self) -> None:
+        try:
+            self._refresh(self._directory.live(), _let_requests_through)
+        except CrossrankError as error:
+            if self.served or self._directory.live():
+                self._report(error)
+            if self.served:  # the catalogue, or the accepted columns, may have changed all the same
+                self._refresh(self.served.engine.version, _let_requests_through)
+
+    def _report(self, error: Exception) -> None:
+        self._metrics.count("model_loads", "failure")
+        serving = self.served and self.served.engine.version
+        log("version refused", logging.ERROR, cause=str(error), still_serving=serving)
+
+    def _state(self) -> tuple[Hashable, ...]:
+        """Changes with anything that a reload depends on; a half-copied version's files too."""
+        path, version = self._directory.path, self._directory.live()
+        files = sorted(path.joinpath(version).glob("*")) if version else []
+        catalog = self._settings.catalog and stamp(self._settings.catalog)
+        return version, stamp(path), *map(stamp, files), catalog
+
+    def _refresh(self, version: str | None, pause: Pause) -> None:
+        settings, before = self._settings, self.served and self.served.engine
+        is_new = not before or before.version != version
+        if before and not is_new:
+            model = before.model
+        else:
+            model = Model(
+                self._directory.bundle(version), settings.provider, settings.precision, pause
+            )
+            _touch([model.scorer.embeddings.table, *model.scorer.vocabulary.arrays], pause)
+        catalog = self._catalog(model, before.catalog if before else None, pause)
+        unused = {*self._directory.columns(pause), *map(str.strip, settings.ignore.split(","))} - {
+            ""
+        }
+        self._serve(Engine(model, catalog, unused, settings.max_candidates))
+        if is_new:
+            self._announce(model)
+
+    def _catalog(self, model: Model, before: Catalog | None, pause: Pause) -> Catalog | None:
+        if self._catalogs is None:
+            return None
+        catalog, refusal = self._catalogs.open(model)
+        if refusal:
+            self._metrics.count("catalog_loads", "failure")
+            log("catalogue refused; the last good one serves", logging.ERROR, cause=refusal)
+        if catalog is not before:
+            _touch(catalog.arrays, pause)
+            self._metrics.count("catalog_loads", "success")
+            log("catalogue loaded", items=catalog.items, lacks_features=catalog.lacks)
+        return catalog
+
+    def _serve(self, engine: Engine) -> None:
+        metrics = self._metrics
+        counts = metrics.feature_counts([each.name for each in engine.model.manifest.features])
+        try:  # compiles the counting now, not during a request
+            example = engine.decoder.from_python({"candidates": [{}]})
+            engine.score(example.keys.cells, np.zeros_like(counts))
+        except CrossrankError as error:
+            raise BundleError(f"version {engine.version} does not run: {error}") from None
+
+        def score(cells: Ints) -> Probabilities:
+            probabilities = engine.score(cells, counts)
+            metrics.scored(probabilities)
+            return probabilities
+
+        self.served = Served(engine, score)
+
+    def _announce(self, model: Model) -> None:
+        self._metrics.count("model_loads", "success")
+        self._metrics.set_model(model.version, model.provider, model.precision)
+        replace_text(self._last_good, model.version)
+        synthetic = model.manifest.config.data.synthetic
+        log(
+            "serving a model trained on synthetic data" if synthetic else "serving",
+            version=model.version,
+            provider=model.provider,
+            precision=model.precision,
+            passed_over=model.passed_over,
+        )
+
+
+def _let_requests_through() -> None:
+    time.sleep(0.0003)
+
+
+def _touch(arrays: list[np.ndarray], pause: Pause) -> None:
+    """Map every page now, or the first requests would each wait for hundreds of page faults."""
+    for array in arrays:
+        pages = array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE]
+        for start in range(0, len(pages), 512):
+            pages[start : start + 512].max()
+            pause()

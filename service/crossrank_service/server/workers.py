@@ -1,0 +1,111 @@
+"""Runs the server: in this process for one worker, and under uvicorn's supervisor for more."""
+
+import math
+import os
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from functools import partial
+from multiprocessing import parent_process
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import uvicorn
+from uvicorn.config import STARTUP_FAILURE
+from uvicorn.supervisors import Multiprocess
+
+from ..errors import ConfigError, CrossrankError
+from ..files import replace_text
+from .logs import LOG_CONFIG, log
+from .settings import Settings
+
+_FAILURE = "failure"
+
+
+def usable_cores(
+    cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
+) -> int:
+    """The cores that this process may run on, or its CPU quota if that is less."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    groups = {Path()}
+    with suppress(OSError):
+        for line in own.read_text().splitlines():
+            group = Path(line.split(":", 2)[2].lstrip("/"))
+            groups |= {group, *group.parents}
+    for group in groups:
+        v1 = [cgroups / "cpu" / group / f"cpu.cfs_{part}_us" for part in ("quota", "period")]
+        for files in ([cgroups / group / "cpu.max"], v1):
+            with suppress(OSError, ValueError):
+                quota, period = map(int, " ".join(file.read_text() for file in files).split())
+                if quota > 0:
+                    cores = min(cores, max(math.floor(quota / period), 1))
+    return cores
+
+
+def listen(settings: Settings) -> socket.socket:
+    """Bind the port, without yet taking connections."""
+    listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((settings.host, settings.port))
+    except OSError as error:
+        listener.close()
+        raise ConfigError(
+            f"cannot listen on {settings.host}:{settings.port}: {error.strerror}; "
+            "choose another --host or --port"
+        ) from None
+    return listener
+
+
+def serve(settings: Settings, listener: socket.socket) -> None:
+    """Returns after SIGTERM or SIGINT, once every accepted request has its answer."""
+    workers = settings.workers or usable_cores()
+    with listener, TemporaryDirectory(prefix="crossrank-") as folder:
+        config = uvicorn.Config(
+            partial(_worker_app, settings, Path(folder)),
+            factory=True,
+            http=f"{__package__}.connection:Connection",
+            ws="none",
+            lifespan="on",
+            workers=workers,
+            log_config=LOG_CONFIG,
+            log_level="warning",
+            proxy_headers=False,
+            timeout_lame_duck=settings.drain_s,
+            timeout_graceful_shutdown=math.ceil(settings.read_timeout_s) + 15,
+            timeout_worker_healthcheck=30,
+        )
+        log("starting", host=settings.host, port=listener.getsockname()[1], workers=workers)
+        if workers == 1:
+            # uvicorn raises its signal again when it has stopped, which must not skip the clean-up.
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, lambda *_: None)
+            uvicorn.Server(config).run([listener])
+            return
+        Multiprocess(config, [listener]).run()
+        if (failure := Path(folder, _FAILURE)).exists():
+            raise CrossrankError(failure.read_text(encoding="utf-8"))
+
+
+def _worker_app(settings: Settings, shared: Path) -> Any:
+    from .app import create_app  # here, so that the supervisor stays small
+
+    supervisor = parent_process()
+    if supervisor is None:
+        return create_app(settings, shared)
+
+    def stop_with_the_supervisor() -> None:
+        supervisor.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=stop_with_the_supervisor, daemon=True).start()
+    try:
+        return create_app(settings, shared)
+    except CrossrankError as error:
+        replace_text(shared / _FAILURE, str(error))
+        sys.exit(STARTUP_FAILURE)
