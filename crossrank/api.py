@@ -14,7 +14,7 @@ from crossrank_service.tables.reader import Source
 
 
 def require_training_extra() -> None:
-    if not all(map(find_spec, ("torch", "onnx", "safetensors"))):
+    if not all(map(find_spec, ("torch", "onnx", "safetensors", "sklearn"))):
         raise ConfigError(
             'this needs the `train` extra: run `pip install ".[train]"` in the crossrank checkout'
         )

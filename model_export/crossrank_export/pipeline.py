@@ -28,8 +28,8 @@ from .progress import say
 from .promotion import promote_if_good
 from .trained import Trained
 from .training.fit import fit
-from .training.recipe import fit_features
 from .training.team import join_team
+from .training.vocabulary import grown_vocabulary, new_vocabulary
 
 _EARLY_STOPPING_ROWS = 200_000
 
@@ -155,4 +155,6 @@ def _fit_vocabulary(
     fitter = FeatureFitter(features, config.train.max_vocabulary)
     for _, keys, _, is_valid in log.read(features, "Counting"):
         fitter.add(keys.cells[~is_valid])
-    return fit_features(fitter, features, config, previous and previous.vocabulary)
+    if previous:
+        return grown_vocabulary(fitter, previous.vocabulary, config)
+    return new_vocabulary(fitter, features, config)

@@ -52,8 +52,8 @@ class Node:
                 return Node("LayerNormalization", x.width, (x,), weight, bias)
             case "cat":
                 return Node("Concat", sum(each.width for each in x), tuple(x))
-            case "dropout":
-                return x  # type: ignore[no-any-return]
+            case "addcmul":
+                return args[1] * args[2] + x  # type: ignore[no-any-return]
         raise NotImplementedError(f"no graph for torch's {function.__name__}")
 
 

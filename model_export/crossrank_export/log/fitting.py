@@ -38,7 +38,9 @@ class KeyCounter:
         if self._pending > max(len(self._parts[0][0]), 1 << 18):
             self._parts, self._pending = [self.commonest(max(2 * self._limit, 1 << 22))], 0
 
-    def commonest(self, limit: int, min_count: int = 1) -> tuple[Ints, Ints]:
+    def commonest(
+        self, limit: int, min_count: int = 1, besides: Ints | None = None
+    ) -> tuple[Ints, Ints]:
         """Keys, sorted, and their counts."""
         keys, counts = map(np.concatenate, zip(*self._parts, strict=True))
         if len(keys):
@@ -47,6 +49,8 @@ class KeyCounter:
             starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]])
             keys, counts = keys[starts], np.add.reduceat(counts[order], starts)
         keep = np.flatnonzero(counts >= min_count)
+        if besides is not None:
+            keep = keep[~np.isin(keys[keep], besides, assume_unique=True)]
         if len(keep) > limit:
             keep = np.sort(keep[np.argsort(-counts[keep], kind="stable")[:limit]])
         return keys[keep], counts[keep]
@@ -54,7 +58,7 @@ class KeyCounter:
 
 class FeatureFitter:
     def __init__(self, features: Sequence[Feature], max_vocabulary: int) -> None:
-        self._features, self._max_vocabulary = features, max_vocabulary
+        self._features = features
         self._counters = [KeyCounter(max_vocabulary) for _ in features]
         self._numbers = Thinner()
 
@@ -71,8 +75,8 @@ class FeatureFitter:
                 self._counters[column].add(keys[keys != MISSING])
         self._numbers.add(numbers, len(cells))
 
-    def known(self, column: int, min_count: int) -> Ints:
-        return self._counters[column].commonest(self._max_vocabulary, min_count)[0]
+    def known(self, column: int, min_count: int, limit: int, besides: Ints | None = None) -> Ints:
+        return self._counters[column].commonest(limit, min_count, besides)[0]
 
     def knots(self, feature: Feature, count: int) -> tuple[float, ...]:
         keys = np.concatenate([part[feature.name].to_numpy() for part in self._numbers.parts()])

@@ -109,7 +109,8 @@ class Column:
         bracketed = all(text[0] + text[-1] == "[]" for text in texts)
         if is_list(self.values) or bracketed:
             return "|"
-        for separator in "|;,":
+        joined = "".join(texts)
+        for separator in (each for each in "|;," if each in joined):
             split = [text.split(separator) for text in texts]
             items = {item.strip() for parts in split for item in parts}
             several = sum(len(parts) > 1 for parts in split)
@@ -215,7 +216,7 @@ def choose_format(column: Column, all_columns: list[Column]) -> str | None:
     settled = {
         frozenset(each.formats.keys() & {*POINT_FORMATS, *COMMA_FORMATS})
         for each in all_columns
-        if pa.types.is_string(each.values.type) and each.type == "number"
+        if pa.types.is_string(each.values.type) and each.formats and each.type == "number"
     }
     commas = any(forms and forms <= set(COMMA_FORMATS) for forms in settled)
     points = any(forms and forms <= set(POINT_FORMATS) for forms in settled)

@@ -1,7 +1,8 @@
 """Encoded rows on disk, read back in order or shuffled, in bounded memory."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +70,12 @@ class Spool:
                 "clicks and non-clicks; give more rows, or validation rows with --valid"
             )
 
+    def with_labels(self, labels: Floats) -> "Spool":
+        """The same rows, in memory, for `shuffled` to give with other labels."""
+        other = copy(self)
+        other._all = replace(self._all or joined(list(self)), labels=labels)
+        return other
+
     def _block(self, number: int) -> Rows:
         with (self._folder / str(number)).open("rb") as file:
             index, amount, rows, labels, groups = (np.load(file) for _ in range(5))
@@ -84,7 +91,7 @@ class Spool:
 
     def shuffled(self, batch_rows: int, random: np.random.Generator) -> Iterator[Rows]:
         """Every row once. Blocks from all over the log are shuffled together, a window at a time."""
-        windows = min(-(-self._bytes // _WINDOW_BYTES), self._blocks)
+        windows = 1 if self._all else min(-(-self._bytes // _WINDOW_BYTES), self._blocks)
         if windows == 1 and self._all is None:
             self._all = joined(list(self))
         for blocks in np.array_split(random.permutation(self._blocks), windows):

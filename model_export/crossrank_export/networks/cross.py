@@ -14,7 +14,7 @@ class FullCross(nn.Module):
         nn.init.zeros_(self.w.bias)
 
     def forward(self, x0: Tensor, x: Tensor) -> Tensor:
-        return x0 * self.w(x) + x  # type: ignore[no-any-return]
+        return torch.addcmul(x, x0, self.w(x))
 
     def matrix(self) -> Tensor:
         return self.w.weight
@@ -30,7 +30,7 @@ class LowRankCross(nn.Module):
         nn.init.zeros_(self.u.bias)
 
     def forward(self, x0: Tensor, x: Tensor) -> Tensor:
-        return x0 * self.u(self.v(x)) + x  # type: ignore[no-any-return]
+        return torch.addcmul(x, x0, self.u(self.v(x)))
 
     def matrix(self) -> Tensor:
         return self.u.weight @ self.v.weight
@@ -58,7 +58,7 @@ class MixtureCross(nn.Module):
     def forward(self, x0: Tensor, x: Tensor) -> Tensor:
         gates = functional.linear(torch.softmax(self.gate(x), dim=1), self.spread)
         mixed = torch.tanh(functional.linear(torch.tanh(self.v(x)), torch.block_diag(*self.c)))  # type: ignore[no-untyped-call]
-        return x0 * self.u(gates * mixed) + x  # type: ignore[no-any-return]
+        return torch.addcmul(x, x0, self.u(gates * mixed))
 
     def matrix(self) -> Tensor:
         """The W that the layer amounts to near x = 0."""

@@ -5,12 +5,12 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from crossrank_service.bundle.config import ModelConfig
 from crossrank_service.encoder.feature import Feature
 
 from .cross import FullCross, LowRankCross, MixtureCross
+from .dropout import dropout
 
 STACKED_BELOW = 256
 
@@ -29,12 +29,12 @@ class DcnV2(nn.Module):
         self.output = nn.Linear(config.hidden[-1] + width * self.parallel, 1)
 
     def forward(self, x0: Tensor) -> Tensor:
-        x = x0 = functional.dropout(x0, 0.2, self.training)
+        x = x0 = dropout(x0, self.training)
         for layer in self.cross:
             x = layer(x0, x)
         deep = x0 if self.parallel else x
         for layer in self.deep:
-            deep = torch.relu(layer(deep))
+            deep = dropout(torch.relu(layer(deep)), self.training)
         return self.output(torch.cat([x, deep], dim=1) if self.parallel else deep)  # type: ignore[no-any-return]
 
 
@@ -47,7 +47,8 @@ class ResidualUnit(nn.Module):
         self.norm = nn.LayerNorm(width) if layer_norm else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.relu(self.norm(x + self.outer(torch.relu(self.inner(x)))))
+        inner = dropout(torch.relu(self.inner(x)), self.training)
+        return torch.relu(self.norm(x + self.outer(inner)))
 
 
 class DeepCrossing(nn.Module):
@@ -69,7 +70,8 @@ class DeepCrossing(nn.Module):
         self.output = nn.Linear(len(embedded), 1)
 
     def forward(self, x0: Tensor) -> Tensor:
-        return self.output(self.units(torch.relu(x0 + self.bias * self.embedded)))  # type: ignore[no-any-return]
+        x = dropout(torch.relu(x0 + self.bias * self.embedded), self.training)
+        return self.output(self.units(x))  # type: ignore[no-any-return]
 
 
 Tower = DcnV2 | DeepCrossing

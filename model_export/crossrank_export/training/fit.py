@@ -1,49 +1,24 @@
 """From spooled rows to a calibrated model."""
 
-import math
-
 import numpy as np
 import torch
 
 from crossrank_service.bundle.config import Config
-from crossrank_service.encoder.embedding import Embeddings
-from crossrank_service.encoder.vocabulary import FIRST_ROW, Vocabulary
+from crossrank_service.encoder.vocabulary import Vocabulary
 
-from ..log.spool import Rows, Spool
-from ..networks.towers import make_tower, stacked_table
+from ..graphs.tuned import sigmoid
+from ..log.spool import Rows, Spool, joined
+from ..progress import say
 from ..trained import Trained
-from .calibration import platt
+from .calibration import calibrated_loss, platt
 from .recipe import recipe_for
+from .start import continued, untrained
+from .teacher import tree_logits
 from .team import Team
 from .trainer import Run, logits_of, run
 
-
-def untrained(config: Config, vocabulary: Vocabulary, click_rate: float, seed: int) -> Trained:
-    torch.manual_seed(seed)
-    embeddings = Embeddings(vocabulary.features)
-    torch.from_numpy(embeddings.table).normal_(std=0.03)
-    for column, feature in enumerate(vocabulary.features):
-        if feature.stacked:
-            embeddings.of(column)[:] = stacked_table(feature).numpy()
-    tower = make_tower(vocabulary.features, config.model)
-    torch.nn.init.constant_(tower.output.bias, math.log(click_rate / (1 - click_rate)))
-    if config.model.kind == "dcn-v2" and config.model.structure == "parallel":
-        tower.output.weight.data[0, np.cumsum(embeddings.plan[:, 1]) - 1] = 1
-    return Trained(config, vocabulary, embeddings, tower)
-
-
-def continued(config: Config, vocabulary: Vocabulary, live: Trained) -> Trained:
-    """`live` on a grown vocabulary. A new value starts as the unknown that it was until now."""
-    embeddings = Embeddings(vocabulary.features)
-    for column, feature in enumerate(vocabulary.features):
-        old, new = live.embeddings.of(column), embeddings.of(column)
-        if feature.known == live.vocabulary.features[column].known:
-            new[:] = old
-            continue
-        new[:FIRST_ROW], new[FIRST_ROW:] = old[:FIRST_ROW], old[FIRST_ROW - 1]
-        places = np.searchsorted(vocabulary.known(column), live.vocabulary.known(column))
-        new[FIRST_ROW + places] = old[FIRST_ROW:]
-    return Trained(config, vocabulary, embeddings, live.tower)
+_TAUGHT_ROWS = range(2000, 1_000_001)
+_WORTH_TEACHING, _TEACHERS_SHARE, _TAUGHT_PRIOR = 0.25, 0.6, 20
 
 
 def fit(
@@ -56,13 +31,33 @@ def fit(
 ) -> Run:
     recipe = recipe_for(config, len(train))
     if live:
-        start = continued(config, vocabulary, live)
+        best = run(continued(config, vocabulary, live), recipe, train, valid, team, anchored=True)
     else:
-        start = untrained(config, vocabulary, train.clicks / len(train), recipe.seed)
-    best = run(start, recipe, train, valid, team)
+        start = untrained(config, vocabulary, train.clicks / len(train))
+        best = run(start, recipe, train, valid, team)
+        del start
+        if len(train) in _TAUGHT_ROWS and not all(each.is_bag for each in vocabulary.features):
+            best = _with_a_teacher(best, train, valid, team)
     slope, intercept = platt(logits_of(best.model, valid), valid.labels)
     output = best.model.tower.cpu().output
     with torch.no_grad():
         output.weight.mul_(slope)
         output.bias.mul_(slope).add_(intercept)
     return best
+
+
+def _with_a_teacher(alone: Run, train: Spool, valid: Rows, team: Team) -> Run:
+    """If a blend with the trees would validate better, train again on labels softened by them."""
+    config, vocabulary = alone.model.config, alone.model.vocabulary
+    rows, own = joined(list(train)), logits_of(alone.model, valid)
+    on_train, on_valid = tree_logits(vocabulary.features, rows, valid, config.train.seed)
+    shares = np.linspace(0, 1, 11)
+    losses = [calibrated_loss(own + share * (on_valid - own), valid.labels) for share in shares]
+    if team.agreed(shares[np.argmin(losses)]) < _WORTH_TEACHING:
+        return alone
+    say("boosted trees add to this model; training again, with them as a teacher")
+    soft = rows.labels + _TEACHERS_SHARE * (sigmoid(on_train).astype(np.float32) - rows.labels)
+    start = untrained(config, vocabulary, train.clicks / len(train))
+    recipe = recipe_for(config, len(train), _TAUGHT_PRIOR)
+    taught = run(start, recipe, train.with_labels(soft), valid, team)
+    return min(alone, taught, key=lambda each: each.loss)

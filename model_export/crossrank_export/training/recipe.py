@@ -1,8 +1,15 @@
-"""The defaults, derived from the data, and the search among them."""
+"""The defaults, as rules from the data. docs/models.md says what each one earns."""
 
+import math
 from dataclasses import dataclass
 
 from crossrank_service.bundle.config import Config
+from crossrank_service.encoder.feature import Feature
+
+KNOTS = 17
+INITIAL_SPREAD = 0.03
+MASKED_SHARE = 0.005
+TOWER_RATE, EMBEDDING_RATE = 2e-3, 4e-3
 
 
 @dataclass(frozen=True)
@@ -11,34 +18,17 @@ class Recipe:
     epochs: int
     batch_rows: int
     l2: float
-    rate: float = 2e-3
-    embedding_rate: float = 4e-3
-    average_epochs: float = 1.5
-    masked_share: float = 0.005
+    """On the embeddings, against the mean loss. As a fixed prior, it weakens as rows grow."""
 
 
-def recipe_for(config: Config, rows: int) -> Recipe:
+def recipe_for(config: Config, rows: int, prior: float = 60) -> Recipe:
     train = config.train
-    return Recipe(
-        train.seed, train.max_epochs, train.batch_size or min(1024, max(rows // 50, 16)), 60 / rows
-    )
+    batch_rows = min(max(2 ** int(math.log2(max(rows / 100, 1))), 256), 4096, max(rows // 16, 8))
+    return Recipe(train.seed, train.max_epochs, train.batch_size or batch_rows, prior / rows)
 
 
-def fit_features(fitter, features, config, previous):
-    import numpy as np
-    from ..networks.towers import sized
-    from crossrank_service.encoder.vocabulary import Vocabulary
-
-    known, fitted = [], []
-    for column, feature in enumerate(features):
-        known.append(fitter.known(column, config.train.min_count or 2))
-        knots = fitter.knots(feature, 17) if feature.type == "number" else ()
-        feature = feature.model_copy(update={"known": len(known[-1]), "knots": knots})
-        fitted.append(
-            sized(
-                feature,
-                config.features[feature.name].dim or config.model.embedding_dim or 16,
-                config.model,
-            )
-        )
-    return Vocabulary.build(fitted, known)
+def default_dim(feature: Feature, features: int) -> int:
+    """With few features, the ids carry the model and get more room."""
+    if features <= 8 and 200 < feature.rows <= 500_000:
+        return 32
+    return 16 if features <= 128 else 8

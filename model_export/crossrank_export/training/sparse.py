@@ -6,6 +6,7 @@ where gradients are rare, which is what keeps rare ids from memorising their few
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,107 +15,106 @@ from crossrank_service.encoder.jit import Floats, Indices, Ints, kernel
 from crossrank_service.encoder.vocabulary import Codes
 
 _MEMORY = 0.99
-# A row's state: its mean squared gradient, the step of its last gradient and of its last decay,
-# and its place in the current batch's list.
-_STATE = np.dtype(
-    [("square", "f4"), ("stepped", "i4"), ("decayed", "i4"), ("slot", "i4")], align=True
-)
+_FASTEST_DECAY = 100
 _START, _DIM, _FIRST_ROW, _TRAINED = range(4)
+_STATE = np.dtype(
+    [
+        ("square", "f4"),  # the running mean of its squared gradient
+        ("stepped", "i4"),  # the step of its last gradient
+        ("decayed", "i4"),  # the step up to which it has decayed
+        ("slot", "i4"),  # 1 + its place in this batch's sums, or 0
+    ],
+    align=True,
+)
+
+
+class _Tables(NamedTuple):
+    values: Floats
+    anchor: Floats
+    """What the values decay towards; empty for zero."""
+    plan: Ints
+    states: np.ndarray
+    rate: float
+    l2: float
 
 
 @kernel
-def _divisor(square: float, l2: float) -> float:
-    return math.sqrt(square) + 0.01 * l2 + 1e-9
+def _step_size(tables: _Tables, square: float, step: int) -> float:
+    unbiased = square / (1 - _MEMORY**step) if 0 < step < 1000 else square
+    return tables.rate / (math.sqrt(unbiased) + tables.l2 / _FASTEST_DECAY + 1e-9)
 
 
 @kernel
-def _decay(
-    table: Floats, at: int, dim: int, state: np.void, step: int, rate: float, l2: float
-) -> None:
-    steps = step - state["decayed"]
-    if steps:
-        kept = math.exp(-min(rate * l2 / _divisor(state["square"], l2) * steps, 20.0))
-        blend(table, at, dim, table, at, kept if kept > 1e-8 else 0.0, table, at, 0.0)
+def _decay(tables: _Tables, feature: int, row: int, step: int) -> None:
+    state = tables.states[tables.plan[feature, _FIRST_ROW] + row]
+    if owed := step - state["decayed"]:
+        exponent = owed * tables.l2 * _step_size(tables, state["square"], state["stepped"])
+        kept = math.exp(-exponent) if exponent < 15 else 0.0  # never a slow, subnormal float
+        values, dim = tables.values, tables.plan[feature, _DIM]
+        at = tables.plan[feature, _START] + row * dim
+        if len(tables.anchor):
+            blend(values, at, dim, values, at, kept, tables.anchor, at, 1 - kept)
+        else:
+            blend(values, at, dim, values, at, kept, values, at, 0.0)
         state["decayed"] = step
 
 
 @kernel
-def _decay_all(
-    table: Floats, plan: Ints, states: np.ndarray, step: int, rate: float, l2: float
-) -> None:
+def _decay_all(tables: _Tables, step: int) -> None:
+    plan = tables.plan
     for feature in range(len(plan) - 1):
-        start, dim, first = plan[feature, _START], plan[feature, _DIM], plan[feature, _FIRST_ROW]
-        for row in range((plan[feature + 1, _FIRST_ROW] - first) * plan[feature, _TRAINED]):
-            _decay(table, start + row * dim, dim, states[first + row], step, rate, l2)
+        rows = plan[feature + 1, _FIRST_ROW] - plan[feature, _FIRST_ROW]
+        for row in range(rows * plan[feature, _TRAINED]):
+            _decay(tables, feature, row, step)
 
 
 @kernel
-def _list_uses(
-    index: Indices, amount: Floats, rows: Indices, plan: Ints, uses: Ints, weights: Floats
-) -> int:
-    """One line for each table row that goes into x0: the row, its feature and its place in x0."""
-    count = place = 0
-    for row in range(len(index)):
+def _parts(share: float) -> int:
+    return int(share) if share >= 1 else 1 + (share > 0)
+
+
+@kernel
+def _list_rows(
+    tables: _Tables, index: Indices, amount: Floats, rows: Indices, distinct: Indices, step: int
+) -> tuple[int, int]:
+    """List each table row that the codes name, once, give it a slot and bring it up to date."""
+    plan, count, size = tables.plan, 0, 0
+    for line in range(len(index)):
         for feature in range(len(plan) - 1):
-            at, share = index[row, feature], amount[row, feature]
-            parts = int(share) if share >= 1 else 1 + (share > 0)
-            for part in range(parts * plan[feature, _TRAINED]):
-                uses[count, 0] = rows[at + part] if share >= 1 else at + part
-                uses[count, 1], uses[count, 2] = feature, place
-                weights[count] = 1 / share if share >= 1 else share if part else 1 - share
-                count += 1
-            place += plan[feature, _DIM]
-    return count
+            at, share = index[line, feature], amount[line, feature]
+            for part in range(_parts(share) * plan[feature, _TRAINED]):
+                row = rows[at + part] if share >= 1 else at + part
+                state = tables.states[plan[feature, _FIRST_ROW] + row]
+                if not state["slot"]:
+                    state["slot"], distinct[count, 0], distinct[count, 1] = size + 1, feature, row
+                    count, size = count + 1, size + plan[feature, _DIM]
+    for each in range(count):
+        _decay(tables, distinct[each, 0], distinct[each, 1], step)
+    return count, size
 
 
 @kernel
-def _gather(uses: Ints, plan: Ints, states: np.ndarray, distinct: Ints) -> int:
-    """List each used row once, and point each use at that row's share of a gradient buffer."""
-    count = size = 0
-    for use in range(len(uses)):
-        row, feature = uses[use, 0], uses[use, 1]
-        state = states[plan[feature, _FIRST_ROW] + row]
-        if state["slot"] == 0:
-            state["slot"] = size + 1
-            distinct[count, 0], distinct[count, 1] = row, feature
-            count += 1
-            size += plan[feature, _DIM]
-        uses[use, 0] = state["slot"] - 1
-    return count
-
-
-@kernel
-def _decay_some(
-    table: Floats, plan: Ints, states: np.ndarray, distinct: Ints, step: int, rate: float, l2: float
+def _sum_gradients(
+    tables: _Tables, index: Indices, amount: Floats, rows: Indices, gradient: Floats, sums: Floats
 ) -> None:
-    for each in range(len(distinct)):
-        row, feature = distinct[each, 0], distinct[each, 1]
-        dim, state = plan[feature, _DIM], states[plan[feature, _FIRST_ROW] + row]
-        _decay(table, plan[feature, _START] + row * dim, dim, state, step, rate, l2)
+    plan, place = tables.plan, 0
+    for line in range(len(index)):
+        for feature in range(len(plan) - 1):
+            at, share, dim = index[line, feature], amount[line, feature], plan[feature, _DIM]
+            for part in range(_parts(share) * plan[feature, _TRAINED]):
+                row = rows[at + part] if share >= 1 else at + part
+                weight = 1 / share if share >= 1 else share if part else 1 - share
+                slot = tables.states[plan[feature, _FIRST_ROW] + row]["slot"] - 1
+                blend(sums, slot, dim, sums, slot, 1.0, gradient, place, weight)
+            place += dim
 
 
 @kernel
-def _sum_gradients(uses: Ints, weights: Floats, plan: Ints, gradient: Floats, sums: Floats) -> None:
-    for use in range(len(uses)):
-        to, dim = uses[use, 0], plan[uses[use, 1], _DIM]
-        blend(sums, to, dim, sums, to, 1.0, gradient, uses[use, 2], weights[use])
-
-
-@kernel
-def _update(
-    table: Floats,
-    plan: Ints,
-    states: np.ndarray,
-    distinct: Ints,
-    sums: Floats,
-    step: int,
-    rate: float,
-    l2: float,
-) -> None:
-    unbiased = 1 / (1 - _MEMORY**step)
+def _update(tables: _Tables, distinct: Indices, sums: Floats, step: int) -> None:
+    plan = tables.plan
     for each in range(len(distinct)):
-        row, feature = distinct[each, 0], distinct[each, 1]
-        dim, state = plan[feature, _DIM], states[plan[feature, _FIRST_ROW] + row]
+        feature, row = distinct[each, 0], distinct[each, 1]
+        dim, state = plan[feature, _DIM], tables.states[plan[feature, _FIRST_ROW] + row]
         at, slot = plan[feature, _START] + row * dim, state["slot"] - 1
         square = np.float32(0)
         for k in range(dim):
@@ -122,44 +122,37 @@ def _update(
         faded = state["square"] * math.exp(math.log(_MEMORY) * (step - state["stepped"]))
         state["square"] = faded + (1 - _MEMORY) * square / dim
         state["stepped"], state["slot"] = step, 0
-        size = -rate / _divisor(state["square"] * unbiased, l2)
-        blend(table, at, dim, table, at, 1.0, sums, slot, size)
+        size = _step_size(tables, state["square"], step)
+        blend(tables.values, at, dim, tables.values, at, 1.0, sums, slot, -size)
 
 
 class SparseOptimiser:
     """For each batch: `prepare`, read the table, then `step`."""
 
-    def __init__(self, embeddings: Embeddings, rate: float, l2: float) -> None:
-        features = embeddings.features
-        self._table, self._rate, self._l2 = embeddings.table, rate, l2
+    def __init__(self, embeddings: Embeddings, rate: float, l2: float, anchored: bool) -> None:
+        features, table = embeddings.features, embeddings.table
         first_rows = np.cumsum([0, *(feature.rows for feature in features)])
-        self._plan = np.zeros((len(features) + 1, 4), np.int64)
-        self._plan[:-1, :2], self._plan[:, _FIRST_ROW] = embeddings.plan, first_rows
-        self._plan[:-1, _TRAINED] = [not feature.stacked for feature in features]
-        self._states = np.zeros(first_rows[-1], _STATE)
+        plan = np.zeros((len(features) + 1, 4), np.int64)
+        plan[:-1, :2], plan[:, _FIRST_ROW] = embeddings.plan, first_rows
+        plan[:-1, _TRAINED] = [not feature.stacked for feature in features]
+        anchor = table[: None if anchored else 0].copy()
+        self._tables = _Tables(table, anchor, plan, np.zeros(first_rows[-1], _STATE), rate, l2)
         self._step = 0
 
     def prepare(self, codes: Codes) -> None:
         """Bring the rows that `codes` name up to date."""
         most = 2 * codes.index.size + int(codes.amount.sum(dtype=np.float64))
-        uses, weights = np.empty((most, 3), np.int64), np.empty(most, np.float32)
-        count = _list_uses(*codes, self._plan, uses, weights)
-        self._uses, self._weights = uses[:count], weights[:count]
-        distinct = np.empty((count, 2), np.int64)
-        self._distinct = distinct[: _gather(self._uses, self._plan, self._states, distinct)]
-        _decay_some(self._table, self._plan, self._states, self._distinct, *self._clock)
+        distinct = np.empty((most, 2), np.int32)
+        count, size = _list_rows(self._tables, *codes, distinct, self._step)
+        self._batch = codes, distinct[:count], np.zeros(size, np.float32)
 
     def step(self, gradient: Floats) -> None:
         """`gradient` is the loss's, with respect to the x0 of the codes that were prepared."""
+        codes, distinct, sums = self._batch
         self._step += 1
-        sums = np.zeros(self._plan[self._distinct[:, 1], _DIM].sum(), np.float32)
-        _sum_gradients(self._uses, self._weights, self._plan, gradient.reshape(-1), sums)
-        _update(self._table, self._plan, self._states, self._distinct, sums, *self._clock)
+        _sum_gradients(self._tables, *codes, gradient.reshape(-1), sums)
+        _update(self._tables, distinct, sums, self._step)
 
     def settle(self) -> None:
         """Bring every row up to date."""
-        _decay_all(self._table, self._plan, self._states, *self._clock)
-
-    @property
-    def _clock(self) -> tuple[int, float, float]:
-        return self._step, self._rate, self._l2
+        _decay_all(self._tables, self._step)

@@ -13,6 +13,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, distributed, nn
 
+from crossrank_service.cores import usable_cores
+
+_MOST_THREADS = 8
+
 
 @dataclass(frozen=True)
 class Team:
@@ -48,6 +52,7 @@ class Team:
 
 @contextmanager
 def join_team() -> Iterator[Team]:
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores(), _MOST_THREADS))
     on_gpu = torch.cuda.is_available()
     device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if on_gpu else "cpu")
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:

@@ -1,7 +1,7 @@
 """One training run, with a running average of the weights and early stopping."""
 
 import copy
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,11 +16,11 @@ from ..log.spool import Rows, Spool
 from ..progress import say, tracked
 from ..trained import Trained
 from .calibration import calibrated_loss
-from .recipe import Recipe
+from .recipe import EMBEDDING_RATE, MASKED_SHARE, TOWER_RATE, Recipe
 from .sparse import SparseOptimiser
 from .team import Team
 
-_AVERAGINGS_AN_EPOCH, _CHECKS_AN_EPOCH, _PATIENCE = 16, 2, 3
+_PATIENCE = 3
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,11 @@ class Run:
 class Learner:
     """Trains `model` in place, a batch at a time."""
 
-    def __init__(self, model: Trained, recipe: Recipe, team: Team) -> None:
-        self._embeddings, self._recipe, self._team = model.embeddings, recipe, team
+    def __init__(self, model: Trained, recipe: Recipe, team: Team, anchored: bool = False) -> None:
+        self._embeddings, self._team = model.embeddings, team
         self._tower = team.wrap(model.tower.to(team.device).train())
-        self._dense = torch.optim.Adam(self._tower.parameters(), recipe.rate, fused=True)
-        self.sparse = SparseOptimiser(model.embeddings, recipe.embedding_rate, recipe.l2)
+        self._dense = torch.optim.Adam(self._tower.parameters(), TOWER_RATE, fused=True)
+        self.sparse = SparseOptimiser(model.embeddings, EMBEDDING_RATE, recipe.l2, anchored)
         self._random = np.random.default_rng(recipe.seed)
         self._bfloat16 = team.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
@@ -62,7 +62,7 @@ class Learner:
 
     def _masked(self, codes: Codes) -> Codes:
         """Hide a few values, so that missing and unknown are learned even if the log has neither."""
-        count = self._random.binomial(codes.index.size, 2 * self._recipe.masked_share)
+        count = self._random.binomial(codes.index.size, 2 * MASKED_SHARE)
         hidden = self._random.integers(codes.index.size, size=count)
         codes.index.reshape(-1)[hidden] = self._random.choice([MISSING_ROW, UNKNOWN_ROW], count)
         codes.amount.reshape(-1)[hidden] = 0
@@ -91,38 +91,42 @@ def _move(target: Trained, towards: Trained, share: float) -> None:
             mine.lerp_(theirs, share)
 
 
-def run(model: Trained, recipe: Recipe, train: Spool, valid: Rows, team: Team) -> Run:
-    """Train from `model`, which is used up, and return the best average seen on `valid`."""
-    learner = Learner(model, recipe, team)
+def run(
+    model: Trained, recipe: Recipe, train: Spool, valid: Rows, team: Team, anchored: bool = False
+) -> Run:
+    """Train from `model`, which is used up, and return the best average seen on `valid`.
+
+    If `anchored`, embeddings decay towards where they started rather than to zero, so that ids
+    which these rows lack keep what is known about them.
+    """
+    learner = Learner(model, recipe, team, anchored)
     average, best = _copy(model), _copy(model)
-    best_loss, stale = calibrated_loss(logits_of(best, valid), valid.labels), 0
-    random = np.random.default_rng(recipe.seed)
+    best_loss, stale = team.agreed(calibrated_loss(logits_of(best, valid), valid.labels)), 0
     curve = []
-    seen = averagings = 0
-    loss_sum = loss_rows = weight = 0.0
-    for epoch in range(recipe.epochs):
-        batches = train.shuffled(recipe.batch_rows, random)
-        for batch in tracked(batches, f"Epoch {epoch + 1}", len(train)):
-            loss_sum += learner.learn(batch)
-            loss_rows, seen = loss_rows + len(batch), seen + len(batch)
-            due = seen * _AVERAGINGS_AN_EPOCH // len(train)
-            if due == averagings:
-                continue
-            learner.sparse.settle()
-            fading = math.exp((averagings - due) / _AVERAGINGS_AN_EPOCH / recipe.average_epochs)
-            weight = weight * fading + 1
-            _move(average, model, 1 / weight)
-            per_check = _AVERAGINGS_AN_EPOCH // _CHECKS_AN_EPOCH
-            is_check, averagings = due // per_check > averagings // per_check, due
-            if not is_check:
-                continue
-            loss = team.agreed(calibrated_loss(logits_of(average, valid), valid.labels))
-            curve.append((seen / len(train), loss_sum / loss_rows, loss))
-            say("epoch {:4.1f}  training loss {:.4f}  validation loss {:.4f}".format(*curve[-1]))
-            loss_sum, loss_rows, stale = 0, 0, stale + 1
-            if loss < best_loss:
-                best_loss, stale = loss, 0
-                _move(best, average, 1.0)
-            if stale >= _PATIENCE:
-                return Run(best, best_loss, curve)
+    for checks, training_loss in enumerate(_half_epochs(learner, recipe, train), 1):
+        learner.sparse.settle()
+        _move(average, model, 4 / (checks + 3))  # so that the k-th snapshot weighs about k^3
+        loss = team.agreed(calibrated_loss(logits_of(average, valid), valid.labels))
+        curve.append((checks / 2, training_loss, loss))
+        say("epoch {:4.1f}  training loss {:.4f}  validation loss {:.4f}".format(*curve[-1]))
+        stale += 1
+        if loss < best_loss:
+            best_loss, stale = loss, 0
+            _move(best, average, 1.0)
+        if stale >= _PATIENCE:
+            break
     return Run(best, best_loss, curve)
+
+
+def _half_epochs(learner: Learner, recipe: Recipe, train: Spool) -> Iterator[float]:
+    """Learn, and stop to give the mean loss after each half of an epoch."""
+    random = np.random.default_rng(recipe.seed)
+    for epoch in range(1, recipe.epochs + 1):
+        seen = since = 0
+        loss = 0.0
+        batches = train.shuffled(recipe.batch_rows, random)
+        for batch in tracked(batches, f"Epoch {epoch}", len(train)):
+            loss, seen = loss + learner.learn(batch), seen + len(batch)
+            if seen == len(train) or (not since and 2 * seen >= len(train)):
+                yield loss / (seen - since)
+                loss, since = 0, seen

@@ -62,11 +62,11 @@ class ModelConfig(Frozen):
     kind: Literal["dcn-v2", "deep-crossing"] = "dcn-v2"
     cross: Literal["low-rank", "full", "mixture"] = "low-rank"
     structure: Literal["parallel", "stacked"] = "parallel"
-    cross_layers: PositiveInt = 3
-    rank: PositiveInt = 64
+    cross_layers: PositiveInt = 2
+    rank: PositiveInt = 32
     experts: PositiveInt = 4
     embedding_dim: PositiveInt | None = None
-    hidden: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (512, 256)
+    hidden: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (128, 64)
     layer_norm: bool = False
 
     @model_validator(mode="after")
@@ -81,7 +81,7 @@ class TrainConfig(Frozen):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     batch_size: PositiveInt | None = None
     max_vocabulary: PositiveInt = 10_000_000
-    min_count: PositiveInt | None = None
+    min_count: PositiveInt = 2
 
 
 class Config(Frozen):

@@ -6,7 +6,6 @@ import signal
 import socket
 import sys
 import threading
-from contextlib import suppress
 from functools import partial
 from multiprocessing import parent_process
 from pathlib import Path
@@ -17,34 +16,13 @@ import uvicorn
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
+from ..cores import usable_cores
 from ..errors import ConfigError, CrossrankError
 from ..files import replace_text
 from .logs import LOG_CONFIG, log
 from .settings import Settings
 
 _FAILURE = "failure"
-
-
-def usable_cores(
-    cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
-) -> int:
-    """The cores that this process may run on, or its CPU quota if that is less."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    groups = {Path()}
-    with suppress(OSError):
-        for line in own.read_text().splitlines():
-            group = Path(line.split(":", 2)[2].lstrip("/"))
-            groups |= {group, *group.parents}
-    for group in groups:
-        v1 = [cgroups / "cpu" / group / f"cpu.cfs_{part}_us" for part in ("quota", "period")]
-        for files in ([cgroups / group / "cpu.max"], v1):
-            with suppress(OSError, ValueError):
-                quota, period = map(int, " ".join(file.read_text() for file in files).split())
-                if quota > 0:
-                    cores = min(cores, max(math.floor(quota / period), 1))
-    return cores
 
 
 def listen(settings: Settings) -> socket.socket:

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PORT ?= 8000
+
+.PHONY: demo test bench clean
+
+demo: $(VENV)/.train
+	$(BIN)/crossrank demo --port $(PORT)
+
+test: $(VENV)/.train,dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n 2
+
+# Without CRITEO=folder, the benchmark runs on a synthetic log of the same shape.
+bench: $(VENV)/.train,bench
+	$(BIN)/python -m bench.serving $(if $(CRITEO),--criteo $(CRITEO))
+
+# Numba's compiled kernels.
+clean:
+	find crossrank service model_export -name '*.nb[ic]' -delete
+
+# The stamp's name lists the extras to install.
+$(VENV)/.%: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	touch $@

@@ -1,0 +1,49 @@
+"""The model that a training run starts from."""
+
+import copy
+import math
+
+import numpy as np
+import torch
+
+from crossrank_service.bundle.config import Config
+from crossrank_service.encoder.embedding import Embeddings
+from crossrank_service.encoder.vocabulary import FIRST_ROW, UNKNOWN_ROW, Vocabulary
+
+from ..networks.towers import make_tower, stacked_table
+from ..trained import Trained
+from .recipe import INITIAL_SPREAD
+
+
+def untrained(config: Config, vocabulary: Vocabulary, click_rate: float) -> Trained:
+    torch.manual_seed(config.train.seed)
+    embeddings = Embeddings(vocabulary.features)
+    torch.from_numpy(embeddings.table).normal_(std=INITIAL_SPREAD)
+    for column, feature in enumerate(vocabulary.features):
+        if feature.stacked:
+            embeddings.of(column)[:] = stacked_table(feature).numpy()
+    tower = make_tower(vocabulary.features, config.model)
+    torch.nn.init.constant_(tower.output.bias, math.log(click_rate / (1 - click_rate)))
+    if config.model.kind == "dcn-v2" and config.model.structure == "parallel":
+        # One column of each embedding goes straight to the logit: it starts as logistic regression.
+        tower.output.weight.data[0, np.cumsum(embeddings.plan[:, 1]) - 1] = 1
+    return Trained(config, vocabulary, embeddings, tower)
+
+
+def continued(config: Config, vocabulary: Vocabulary, live: Trained) -> Trained:
+    """`live` on a grown vocabulary. A new value starts as the unknown that it was until now."""
+    torch.manual_seed(config.train.seed)
+    embeddings = Embeddings(vocabulary.features)
+    for column, feature in enumerate(vocabulary.features):
+        old, new = live.embeddings.of(column), embeddings.of(column)
+        if feature.type == "number":
+            new[:] = old
+            continue
+        new[:FIRST_ROW], new[FIRST_ROW:] = old[:FIRST_ROW], old[UNKNOWN_ROW]
+        places = np.searchsorted(vocabulary.known(column), live.vocabulary.known(column))
+        new[FIRST_ROW + places] = old[FIRST_ROW:]
+    tower = copy.deepcopy(live.tower)
+    tower.output.bias.data += math.log(
+        live.config.data.negative_keep_rate / config.data.negative_keep_rate
+    )
+    return Trained(config, vocabulary, embeddings, tower)

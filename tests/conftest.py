@@ -1,0 +1,44 @@
+import os
+import shutil
+
+os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
+
+import pytest
+
+import crossrank
+from crossrank_export.synthetic import CONFIG, SyntheticAds
+from crossrank_service.files import locked
+from tests.harness import Server
+
+
+@pytest.fixture(scope="session")
+def ads(tmp_path_factory):
+    """A folder with a synthetic train.csv and test.csv, and `model`, trained once for all tests."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "ads"
+    folder.mkdir(exist_ok=True)
+    with locked(folder):
+        if not (folder / "model" / "CURRENT").exists():
+            SyntheticAds().write(folder / "train.csv", 40_000)
+            SyntheticAds().write(folder / "test.csv", 5_000, seed=1)
+            config = CONFIG | {"train": {"max_epochs": 6}}
+            crossrank.train(folder / "train.csv", folder / "model", config=config)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(ads):
+    """Shared, so never to be changed."""
+    return ads / "model"
+
+
+@pytest.fixture
+def own_model(model, tmp_path):
+    return shutil.copytree(model, tmp_path / "model")
+
+
+@pytest.fixture(scope="session")
+def server(model):
+    """Shared, with default settings."""
+    with Server(model) as running:
+        yield running
