@@ -47,7 +47,8 @@ def _step_size(tables: _Tables, square: float, step: int) -> float:
 @kernel
 def _decay(tables: _Tables, feature: int, row: int, step: int) -> None:
     state = tables.states[tables.plan[feature, _FIRST_ROW] + row]
-    if owed := step - state["decayed"]:
+    owed = step - state["decayed"]
+    if owed:
         exponent = owed * tables.l2 * _step_size(tables, state["square"], state["stepped"])
         kept = math.exp(-exponent) if exponent < 15 else 0.0  # never a slow, subnormal float
         values, dim = tables.values, tables.plan[feature, _DIM]
