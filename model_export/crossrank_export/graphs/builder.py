@@ -15,6 +15,7 @@ class GraphBuilder:
 
     def __init__(self) -> None:
         self.constants: list[onnx.TensorProto] = []
+        self._names: dict[bytes, str] = {}
         self._inputs: list[onnx.ValueInfoProto] = []
         self._nodes: list[onnx.NodeProto] = []
 
@@ -30,9 +31,13 @@ class GraphBuilder:
         return name
 
     def _constant(self, value: np.ndarray | np.generic) -> str:
-        name = f"constant_{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
-        return name
+        """Equal constants share a name, which lets ONNX Runtime merge equal operators."""
+        tensor = numpy_helper.from_array(np.asarray(value))
+        content = tensor.SerializeToString()
+        if content not in self._names:
+            tensor.name = self._names[content] = f"constant_{len(self._names)}"
+            self.constants.append(tensor)
+        return self._names[content]
 
     def product(self, x: str, weight: Array, bias: Array | None) -> str:
         if bias is None or not bias.any():

@@ -3,29 +3,27 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .builder import GraphBuilder
 from .trace import Array
 
 
 @dataclass(frozen=True)
-class Int8Product:
-    scale: np.float32
-    zero: np.uint8
-    weight: NDArray[np.int8]
-    weight_scales: Array
+class InputRange:
+    """What a product's input is expected to stay within. Values beyond it are clipped."""
 
-    def write(self, graph: GraphBuilder, x: str, bias: Array | None) -> str:
-        quantised = graph.op("QuantizeLinear", x, self.scale, self.zero)
-        arguments = [self.weight, self.scale, self.weight_scales, self.zero, ""]
-        arguments += [] if bias is None else [bias]
-        return graph.op("MatMulIntegerToFloat", quantised, *arguments, domain="com.microsoft")
+    low: float
+    high: float
 
 
-def quantise(inputs: Array, weight: Array, headroom: float) -> Int8Product:
-    low, high = headroom * min(inputs.min(), 0), headroom * max(inputs.max(), 1e-12)
+def int8_product(
+    graph: GraphBuilder, x: str, within: InputRange, weight: Array, bias: Array | None
+) -> str:
+    low, high = min(within.low, 0), max(within.high, 1e-12)
     scale = np.float32((high - low) / 255)
+    zero = np.uint8(round(-low / scale))
     weight_scales = np.maximum(np.abs(weight).max(axis=0), 1e-12) / np.float32(127)
     rounded = np.rint(weight / weight_scales).astype(np.int8)
-    return Int8Product(scale, np.uint8(round(-low / scale)), rounded, weight_scales)
+    quantised = graph.op("QuantizeLinear", x, scale, zero)
+    arguments = [rounded, scale, weight_scales, zero, "", *([] if bias is None else [bias])]
+    return graph.op("MatMulIntegerToFloat", quantised, *arguments, domain="com.microsoft")

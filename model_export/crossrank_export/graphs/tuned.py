@@ -16,7 +16,7 @@ from crossrank_service.scorer import TILE_ROWS
 
 from ..trained import Trained
 from .builder import GraphBuilder
-from .quantise import Int8Product
+from .quantise import InputRange, int8_product
 from .trace import Array, Node, walk
 
 
@@ -29,7 +29,7 @@ class Site(NamedTuple):
 
 class TunedBuilder(GraphBuilder):
     def __init__(
-        self, logit: Node, context_width: int, int8: Mapping[Site, Int8Product] | None = None
+        self, logit: Node, context_width: int, int8: Mapping[Site, InputRange] | None = None
     ) -> None:
         super().__init__()
         self.products: dict[Site, tuple[str, Array]] = {}
@@ -82,7 +82,13 @@ class TunedBuilder(GraphBuilder):
     def _product(self, site: Site, x: str, weight: Array, bias: Array | None) -> str:
         self.products[site] = x, weight
         if site in self._int8:
-            return self._int8[site].write(self, x, bias)
+            return int8_product(self, x, self._int8[site], weight, bias)
+        if weight.shape[1] == 1:
+            # As a column, the weights would be padded to 16. As a row, they take a dot product.
+            more = [] if bias is None else [bias]
+            return self.op(
+                "Reshape", self.op("Gemm", weight.T, x, *more, transB=1), np.array([-1, 1])
+            )
         return self.product(x, weight, bias)
 
 
