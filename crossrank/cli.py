@@ -217,7 +217,7 @@ def serve(
         float | None, _setting("The share of requests to log.", 1)
     ] = None,
     read_timeout_s: Annotated[float | None, _setting("For a client to send a request.", 10)] = None,
-    drain_s: Annotated[float | None, _setting("Serve on, unready, after SIGTERM.", 1)] = None,
+    drain_s: Annotated[int | None, _setting("Serve on, unready, after SIGTERM.", 1)] = None,
 ) -> None:
     """Serve POST /rank, following MODEL's live version.
 

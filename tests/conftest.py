@@ -8,7 +8,7 @@ import pytest
 import crossrank
 from crossrank_export.synthetic import CONFIG, SyntheticAds
 from crossrank_service.files import locked
-from tests.harness import Server
+from tests.harness import Server, read_rows
 
 
 @pytest.fixture(scope="session")
@@ -42,3 +42,14 @@ def server(model):
     """Shared, with default settings."""
     with Server(model) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def rows(ads):
+    """The first test rows, as the text in the file."""
+    return read_rows(ads / "test.csv", 1200)
+
+
+@pytest.fixture(scope="session")
+def ranker(model):
+    return crossrank.Ranker.load(model)

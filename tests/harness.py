@@ -1,17 +1,31 @@
 """Runs the real command line and the real server."""
 
+import csv
+import http.client
+import itertools
 import json
+import math
 import os
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import numpy as np
+import onnx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+
+from crossrank_service.bundle.directory import ModelDirectory
+from crossrank_service.bundle.manifest import Manifest
 
 ROOT = Path(__file__).parents[1]
 CROSSRANK = [sys.executable, "-m", "crossrank"]
@@ -61,13 +75,13 @@ class Server:
         self.port = wait_for(lambda: self._alive() and self.logged("starting"))[0]["port"]
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
-        wait_for(lambda: self._alive() and self._answers(until), seconds=120)
+        wait_for(lambda: self._alive() and self.answers(until), seconds=120)
 
     def _alive(self):
         assert self.process.poll() is None, self.stderr
         return True
 
-    def _answers(self, path):
+    def answers(self, path):
         try:
             return self.http.get(path).status_code == 200
         except httpx.TransportError:
@@ -107,3 +121,120 @@ class Server:
         finally:
             self.process.kill()
             self._stderr.close()
+
+
+def add_version(model, columns=(), edit=None, shift=0.0):
+    """A copy of the live version, sealed and not promoted. `shift` is added to its logits."""
+    directory = ModelDirectory(model)
+    manifest = Manifest.read(directory.bundle())
+    with directory.draft() as draft:
+        shutil.copytree(directory.bundle(), draft, dirs_exist_ok=True)
+        (draft / "manifest.json").unlink()
+        if shift:
+            _shift_logits(draft, shift)
+        if edit:
+            edit(draft)
+        manifest.model_copy(update={"columns": (*manifest.columns, *columns)}).write(draft)
+        with directory.lock():
+            return directory.add(draft)
+
+
+def _shift_logits(folder, shift):
+    for path in folder.glob("tuned-*.onnx"):
+        model = onnx.load(path)
+        last = model.graph.node[-1]
+        last.op_type = "Add"
+        last.input.append("shift")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([shift]), "shift"))
+        onnx.save(model, path)
+    probes = json.loads((folder / "probes.json").read_text())
+    for probe in probes:
+        for precision in probe.keys() - {"request"}:
+            probe[precision] = shifted(probe[precision], shift)
+    (folder / "probes.json").write_text(json.dumps(probes))
+
+
+def shifted(probabilities, shift):
+    return [1 / (1 + (1 / each - 1) * math.exp(-shift)) for each in probabilities]
+
+
+def damage(folder, how):
+    manifest = folder / "manifest.json"
+    if how == "truncated":
+        os.truncate(folder / "embeddings.npy", 1000)
+    elif how == "altered":
+        (folder / "tuned-fp32.onnx").write_bytes((folder / "tuned-fp32.onnx").read_bytes()[::-1])
+    elif how == "half-copied":
+        (folder / "vocabulary.npy").unlink()
+    elif how == "newer":
+        manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 99', 1))
+    else:
+        manifest.write_text(manifest.read_text().replace('"context": true', '"context": false', 1))
+
+
+def read_rows(path, limit=None):
+    """A CSV file's rows, as text."""
+    with path.open(newline="") as file:
+        return list(itertools.islice(csv.DictReader(file), limit))
+
+
+def write_rows(path, rows, **dialect):
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), **dialect)
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+@contextmanager
+def clients(server, requests, count=4):
+    """Clients that post `requests` over and over. Gives the list of (request, response) so far."""
+    exchanges, stop = [], threading.Event()
+
+    def post():
+        with httpx.Client(base_url=server.url, timeout=60, trust_env=False) as client:
+            for request in itertools.takewhile(
+                lambda _: not stop.is_set(), itertools.cycle(requests)
+            ):
+                exchanges.append((request, client.post("/rank", json=request)))
+
+    with ThreadPoolExecutor(count) as pool:
+        running = [pool.submit(post) for _ in range(count)]
+        try:
+            yield exchanges
+        finally:
+            stop.set()
+        for each in running:
+            each.result()
+
+
+class Wire:
+    """A raw connection to the server, for what an HTTP client would not send."""
+
+    def __init__(self, server):
+        self.socket = socket.create_connection(("127.0.0.1", server.port), timeout=60)
+        self._stream = self.socket.makefile("rb")
+
+    @staticmethod
+    def request(body, *headers, length=None):
+        lines = ["POST /rank HTTP/1.1", "Host: test", f"Content-Length: {length or len(body)}"]
+        return "\r\n".join([*lines, *headers, "", ""]).encode() + body
+
+    def send(self, data):
+        self.socket.sendall(data)
+        return self
+
+    def response(self):
+        """The status, headers and JSON body; or None once the server has closed."""
+        if not (first := self._stream.readline()):
+            return None
+        headers = http.client.parse_headers(self._stream)
+        body = self._stream.read(int(headers.get("content-length", 0)))
+        return int(first.split()[1]), headers, json.loads(body or "null")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._stream.close()
+        self.socket.close()

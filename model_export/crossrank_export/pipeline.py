@@ -48,7 +48,7 @@ def train(
     directory = ModelDirectory(out)
     directory.check_usable()
     live, previous = _live(directory, warm_start)
-    config = resolve(config_source, flags, live and live.config, warm_start)
+    config = resolve(config_source, flags, live.config if live else None, warm_start)
     table = open_log(data, config)
     if previous:
         config = _for_warm_start(config, previous, table.columns)

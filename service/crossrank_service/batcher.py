@@ -26,14 +26,16 @@ Score = Callable[[Ints], Probabilities]
 class Job(Protocol):
     """Exactly one of `finish` and `fail` is called, once, on the loop. Neither may raise."""
 
-    score: Score
-    """Jobs share a tile only if they share this object."""
     cells: Ints
     """At least one row."""
     scores: list[float]
     """Empty at first; the batcher fills it."""
     deadline: float
     """By `perf_counter`. Lower it to abandon the job."""
+
+    @property
+    def score(self) -> Score:
+        """Jobs share a tile only if they share this object."""
 
     def finish(self, scored_from: float) -> None: ...
     def fail(self, error: CrossrankError) -> None: ...

@@ -49,11 +49,13 @@ class Catalog:
         """Point each row at its item, and return the rows whose item is not here."""
         if not _locate(cells, self._item, *self._index):
             return []
-        return np.flatnonzero(cells[:, -1] == 0).tolist()  # type: ignore[no-any-return]
+        return np.flatnonzero(cells[:, -1] == 0).tolist()
 
     def values(self, places: Ints) -> dict[str, list[Any]]:
         """The features of the items at these rows of the stock, as the file had them."""
-        rows = [self._table.slice(place - 1, 1).to_pylist()[0] if place else {} for place in places]
+        rows: list[dict[str, Any]] = [
+            self._table.slice(place - 1, 1).to_pylist()[0] if place else {} for place in places
+        ]
         return {name: [row.get(name) for row in rows] for name in self.supplies}
 
     @cached_property

@@ -56,7 +56,11 @@ def build(source: Source, model: Model, folder: Path) -> None:
         header["shape"] = (len(hashes) + 1, empty.shape[1])
         np.lib.format.write_array_header_1_0(out, header)
     keys_, buckets = sorted_index(hashes[order])
-    arrays = {"keys": keys_, "buckets": buckets, "places": (order + 1).astype(np.int32)}
+    arrays: dict[str, np.ndarray] = {
+        "keys": keys_,
+        "buckets": buckets,
+        "places": (order + 1).astype(np.int32),
+    }
     for name, array in (arrays | {"states": np.concatenate(states)}).items():
         np.save(folder / name, array)
     lacks = [name for name in wanted if name not in supplies]

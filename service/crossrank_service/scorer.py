@@ -31,7 +31,7 @@ def _same_tokens(a: int, b: int) -> bool:
     (start, end), (other, other_end) = bag_span(a), bag_span(b)
     if end - start != other_end - other:
         return False
-    for offset in range(0, end - start, 8):  # noqa: SIM110
+    for offset in range(0, end - start, 8):
         if word_at(start + offset) != word_at(other + offset):
             return False
     return True

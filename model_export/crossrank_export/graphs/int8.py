@@ -29,7 +29,7 @@ Cost = dict[str, float | str | bool]
 
 
 def int8_graph(logit: Node, model: Trained, valid: Rows) -> tuple[onnx.ModelProto | None, Cost]:
-    """Start with every wide product in 8 bits, and return the least exact to fp32 until it passes."""
+    """Put every wide product in 8 bits, then the least exact back in fp32 until it passes."""
     features, order = model.vocabulary.features, np.random.default_rng(0).permutation(len(valid))
     cut = min(len(valid) // 4 + 1, _SCALE_ROWS)
     for_scales, checked = valid.take(order[:cut]), valid.take(order[cut:][:_CHECKED_ROWS])

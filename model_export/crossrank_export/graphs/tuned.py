@@ -108,4 +108,4 @@ def tuned_logits(graph: TunedGraph, model: Trained, codes: Codes) -> Array:
 
 
 def sigmoid(logits: Array) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))  # type: ignore[no-any-return]
+    return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))

@@ -35,10 +35,11 @@ def frequent_values(feature: Feature, column: Column) -> list[Any]:
             parts[part.strip()] += count
     del parts[""]
     common = _frequent(parts)
-    pairs = [common[at : at + 2] for at in range(len(common))]
+    pairs: list[Any] = [common[at : at + 2] for at in range(len(common))]
     if feature.type == "list":
         return pairs or [None]
-    return _frequent(column.counts) or [" ".join(pair) for pair in pairs] or [None]
+    phrases: list[Any] = [" ".join(pair) for pair in pairs]
+    return _frequent(column.counts) or phrases or [None]
 
 
 def _frequent(counts: Counter[str]) -> list[Any]:
@@ -49,7 +50,7 @@ def _frequent(counts: Counter[str]) -> list[Any]:
 def make_requests(
     features: Sequence[Feature], columns: Mapping[str, Column], item: str | None
 ) -> list[dict[str, Any]]:
-    """The example, then more probes: of other sizes, and with missing, unseen and extreme values."""
+    """The example, then probes of other sizes, with missing, unseen and extreme values."""
     random = np.random.default_rng(0)
     sent = {each.name: each for each in features if each.serve_as is None}
     choices = {name: frequent_values(sent[name], columns[name]) for name in columns if name in sent}
@@ -63,7 +64,7 @@ def make_requests(
                 row[name] = pool[random.integers(len(pool))]
         return row
 
-    requests = [
+    requests: list[dict[str, Any]] = [
         {"context": draw(True, odd), "candidates": [draw(False, odd) for _ in range(size)]}
         for size, odd in ((3, 0), (1, 0), (2, 1), (7, 0.3), (20, 0.05))
     ]

@@ -114,7 +114,7 @@ class Column:
             split = [text.split(separator) for text in texts]
             items = {item.strip() for parts in split for item in parts}
             several = sum(len(parts) > 1 for parts in split)
-            # A comma also stands in prose and in "Paris, France"; a list's items recur in any place.
+            # A comma also stands in prose and in "Paris, France"; items recur in any place.
             recur = {parts[0].strip() for parts in split} & {p[-1].strip() for p in split if p[1:]}
             if several > len(texts) / 5 and (
                 separator == "|" or (recur and len(items) < len(texts))

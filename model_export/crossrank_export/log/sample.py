@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from crossrank_service.encoder.columns import LabelReader, as_text, is_list
 from crossrank_service.encoder.jit import Floats
-from crossrank_service.tables.reader import Batch, Table
+from crossrank_service.tables.reader import Table
 
 from ..progress import tracked
 
@@ -55,9 +55,6 @@ class Sample:
         self.log_rows = thinner.rows
         self.columns = {name: _joined([part[name] for part in parts]) for name in parts[0]}
         self.labels: Floats = self.columns.pop(label).to_numpy()
-
-    def batch(self) -> Batch:
-        return Batch(self.columns, "a sample of the log", np.arange(len(self.labels)))
 
 
 def _joined(pieces: list[pa.Array]) -> pa.Array:

@@ -39,9 +39,8 @@ def _latest(table: Table, time: str, group: str | None, formats: list[str]) -> S
         with located(batch, time) as column:
             times, _ = as_numbers(column, formats)
         if np.isnan(times).any():
-            raise DataError(
-                f"{batch.place(int(np.isnan(times).argmax()))}, column {time!r}: the time is missing"
-            )
+            place = batch.place(int(np.isnan(times).argmax()))
+            raise DataError(f"{place}, column {time!r}: the time is missing")
         return times
 
     read = [

@@ -90,7 +90,7 @@ class Spool:
         return joined([self._block(number) for number in range(0, self._blocks, step)])
 
     def shuffled(self, batch_rows: int, random: np.random.Generator) -> Iterator[Rows]:
-        """Every row once. Blocks from all over the log are shuffled together, a window at a time."""
+        """Every row once. Blocks from all over the log are mixed, a window at a time."""
         windows = 1 if self._all else min(-(-self._bytes // _WINDOW_BYTES), self._blocks)
         if windows == 1 and self._all is None:
             self._all = joined(list(self))

@@ -1,6 +1,6 @@
 """Everything above the embeddings: x0 [rows, d] -> logit [rows, 1]."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
@@ -18,7 +18,7 @@ STACKED_BELOW = 256
 class DcnV2(nn.Module):
     def __init__(self, width: int, config: ModelConfig) -> None:
         super().__init__()
-        make = {
+        make: Callable[[], nn.Module] = {
             "full": lambda: FullCross(width),
             "low-rank": lambda: LowRankCross(width, config.rank),
             "mixture": lambda: MixtureCross(width, config.rank, config.experts),

@@ -38,8 +38,10 @@ def lines(
         )
         legend.append(f'<b style="color:{colour}">&mdash; {escape(name)}</b>')
     marks += [
-        f'<text x="{(_WIDTH + _LEFT) / 2}" y="{_HEIGHT - 4}" text-anchor="middle">{escape(x_title)}</text>',
-        f'<text transform="translate(11 {_HEIGHT / 2 - 14}) rotate(-90)" text-anchor="middle">{escape(y_title)}</text>',
+        f'<text x="{(_WIDTH + _LEFT) / 2}" y="{_HEIGHT - 4}" text-anchor="middle">'
+        f"{escape(x_title)}</text>",
+        f'<text transform="translate(11 {_HEIGHT / 2 - 14}) rotate(-90)" text-anchor="middle">'
+        f"{escape(y_title)}</text>",
     ]
     return f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}">{"".join(marks)}</svg><p>{" ".join(legend)}</p>'
 

@@ -21,7 +21,7 @@ def calibration(model: Trained, graph: TunedGraph, rows: Rows) -> tuple[list[flo
     weights = weights_of(rows.labels, model.config.data.negative_keep_rate)
     bins = np.array_split(np.argsort(predicted), min(_BINS, len(rows)))
     x, y = (
-        [np.average(of[each], weights=weights[each]) for each in bins]
+        [float(np.average(of[each], weights=weights[each])) for each in bins]
         for of in (predicted, rows.labels)
     )
     return x, y
@@ -56,4 +56,4 @@ def cross_strengths(model: Trained, first_matrix: np.ndarray, rows: Rows) -> np.
     squares = (spread[:, None] * first_matrix * spread) ** 2
     dims = model.embeddings.plan[:, 1]
     starts = np.cumsum(dims) - dims
-    return np.sqrt(np.add.reduceat(np.add.reduceat(squares, starts), starts, axis=1))  # type: ignore[no-any-return]
+    return np.sqrt(np.add.reduceat(np.add.reduceat(squares, starts), starts, axis=1))

@@ -18,10 +18,13 @@ from . import charts, findings
 
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>crossrank report</title>
 <meta name="viewport" content="width=device-width"><style>
-body{font:14px/1.5 system-ui,sans-serif;color:#0f172a;max-width:1080px;margin:2rem auto;padding:0 1rem}
+body{font:14px/1.5 system-ui,sans-serif;color:#0f172a;
+max-width:1080px;margin:2rem auto;padding:0 1rem}
 main{display:grid;grid-template-columns:repeat(auto-fit,minmax(min(440px,100%),1fr));gap:0 3rem}
-h2{font-size:17px;margin-bottom:0}p{color:#475569;margin:.2rem 0 .6rem}svg{width:100%;font-size:11px}
-table{border-collapse:collapse;width:100%}th,td{text-align:left;padding:1px 8px;overflow-wrap:anywhere}
+h2{font-size:17px;margin-bottom:0}p{color:#475569;margin:.2rem 0 .6rem}
+svg{width:100%;font-size:11px}
+table{border-collapse:collapse;width:100%}
+th,td{text-align:left;padding:1px 8px;overflow-wrap:anywhere}
 td{border-top:1px solid #e2e8f0;background:linear-gradient(90deg,#bfdbfe var(--bar),#0000 0)}
 </style>"""
 _Section = tuple[str, str, str]
@@ -81,9 +84,9 @@ def _quality(
     yield "Learning curves", about, charts.lines(curves, "epoch", "log loss")
 
     predicted, observed = findings.calibration(model, graph, rows)
-    curves = {"model": (predicted, observed), "perfect": (predicted, predicted)}
+    rates = {"model": (predicted, observed), "perfect": (predicted, predicted)}
     about = "Rows in ten bins by their prediction."
-    yield "Calibration", about, charts.lines(curves, "predicted click rate", "observed click rate")
+    yield "Calibration", about, charts.lines(rates, "predicted click rate", "observed click rate")
 
 
 def _features(model: Trained, graph: TunedGraph, rows: Rows) -> _Section:

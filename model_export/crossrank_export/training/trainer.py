@@ -61,7 +61,7 @@ class Learner:
         return loss.item() * team.size
 
     def _masked(self, codes: Codes) -> Codes:
-        """Hide a few values, so that missing and unknown are learned even if the log has neither."""
+        """Hide a few values, so that missing and unknown are learned from any log."""
         count = self._random.binomial(codes.index.size, 2 * MASKED_SHARE)
         hidden = self._random.integers(codes.index.size, size=count)
         codes.index.reshape(-1)[hidden] = self._random.choice([MISSING_ROW, UNKNOWN_ROW], count)

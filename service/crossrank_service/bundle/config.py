@@ -11,7 +11,6 @@ from ..encoder.feature import FeatureConfig, Frozen
 from ..errors import ConfigError, suggest
 from ..tables.layout import Layout
 
-
 ConfigSource = str | Path | Mapping[str, Any] | None
 """A TOML file, or a dictionary of the same shape."""
 

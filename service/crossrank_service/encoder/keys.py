@@ -248,7 +248,7 @@ def _letters() -> Indices:
             return _ACCENT
         if unicode.category(character)[0] in "PZ" or unicode.category(character) in ("Cc", "Cf"):
             return _BREAK
-        base, *marks = unicode.normalize("NFKD", character)
+        base, *marks = list(unicode.normalize("NFKD", character))
         if all("\u0300" <= mark <= "\u036f" for mark in marks):
             character = base
         return ord(character.casefold()[0]) if character != " " else _BREAK

@@ -18,7 +18,6 @@ from .keys import (
     KIND,
     LIST,
     MAX_BAG_BYTES,
-    MISSING,
     NUMBER,
     RESPELL,
     Keys,

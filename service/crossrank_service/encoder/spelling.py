@@ -62,7 +62,10 @@ def _reader(form: str) -> Callable[[str], float]:
 
     def read_number(text: str) -> float:
         text = text.translate(_DECORATION).strip()
-        scale = 100 if text.endswith("%") else 1
+        scale = 1
+        if text[:1] + text[-1:] == "()":  # an accountant's minus
+            text, scale = text[1:-1], -1
+        scale *= 100 if text.endswith("%") else 1
         text = text.removesuffix("%").strip()
         if len(text) > 400 or not pattern.fullmatch(text):
             raise ValueError(text)

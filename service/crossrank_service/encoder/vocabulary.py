@@ -60,7 +60,7 @@ def find(key: int, keys: Ints, buckets: Indices, start: int, first_bucket: int, 
     at += keys[at] < key  # without a branch: this is the step that would be mispredicted
     while keys[at] < key:
         at += 1
-    return at - start if keys[at] == key else -1  # type: ignore[no-any-return]
+    return at - start if keys[at] == key else -1
 
 
 @kernel
@@ -103,7 +103,7 @@ def _look_up(
         start, first_bucket = plan[feature, 3], plan[feature, 4]
         for row in range(len(cells)):
             key, share = cells[row, column], 0.0
-            if key == ABSENT or key == MISSING:
+            if ABSENT <= key <= MISSING:
                 at = NO_ROW if key == ABSENT else MISSING_ROW
             elif kind == CATEGORY:
                 at = FIRST_ROW + find(key, keys, buckets, start, first_bucket, size)

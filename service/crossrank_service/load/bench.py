@@ -75,7 +75,7 @@ def bench(
     features = [each for each in card["features"] if each["serve_as"] is None]
     names = [feature["name"] for feature in features]
     reading = Reading(**card["reading"]).unless(config)
-    batch = next(Table(data, reading, names).batches(names, _ROWS))
+    batch = Table(data, reading, names).head(_ROWS, names)
     context = [feature["name"] for feature in features if feature["context"]]
     count = min(max(_CANDIDATES_IN_ALL // candidates, 4), 2000)
     requests = make_requests(

@@ -162,7 +162,7 @@ class Infer:
     ) -> tuple[bytes, bytes]:
         request_id, binary = note
         data = np.array(scores, "<f4").tobytes() if binary else b""
-        output = {"name": "probability", "datatype": "FP32", "shape": [len(scores)]}
+        output: dict[str, Any] = {"name": "probability", "datatype": "FP32", "shape": [len(scores)]}
         output |= {"parameters": {"binary_data_size": len(data)}} if binary else {"data": scores}
         answer: dict[str, Any] = {"model_name": self._name, "model_version": version}
         answer |= {"outputs": [output]} | ({} if request_id is None else {"id": request_id})

@@ -32,7 +32,7 @@ _SHARES = [1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.
 # Rows of a worker's array. A histogram's row has its buckets, and its sum last.
 _REQUEST, _DECODE, _QUEUE, _SCORE, _RESPOND, _BATCH, _PROBABILITY, _STATUS, _OTHER = range(9)
 _STAGES = {"decode": _DECODE, "queue": _QUEUE, "score": _SCORE, "respond": _RESPOND}
-_BOUNDS = [*[_SECONDS] * 5, _SIZES, _SHARES]
+_BOUNDS: list[Sequence[float]] = [*[_SECONDS] * 5, _SIZES, _SHARES]
 _EDGES = np.array([[*bounds, *[np.inf] * (32 - len(bounds))] for bounds in _BOUNDS])
 _STATUSES = (200, 400, 401, 404, 405, 408, 413, 422, 429, 431, 499, 500, 503, 504)
 _OUTCOMES = ("success", "failure")
@@ -110,7 +110,7 @@ class Metrics:
         _scored(self._values, probabilities)
 
     def set_queued(self, candidates: float) -> None:
-        self._other[0] = candidates  # type: ignore[call-overload]
+        self._other[0] = candidates
 
     def count(self, event: str, outcome: str) -> None:
         self._values[_OTHER, _SLOTS.index(f"{event} {outcome}")] += 1

@@ -14,7 +14,9 @@ from .connection import Connection, Request
 from .scoring import RANK, Scoring, refuse
 from .settings import Settings
 
-_OPEN = re.compile(rb"/healthz|/readyz|/metrics|/v2/health/(live|ready)|/v2/models/.+/ready")
+_OPEN = re.compile(
+    rb"/healthz|/readyz|/metrics|/v2/health/(live|ready)|/v2/models/[^/]+(/versions/[^/]+)?/ready"
+)
 
 
 class Router:

@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ..bundle.config import describe
@@ -30,7 +38,7 @@ class Settings(BaseSettings):
     request_log: Path | None = None
     request_log_sample: Annotated[float, Field(gt=0, le=1)] = 1.0
     read_timeout_s: PositiveFloat = 10
-    drain_s: NonNegativeFloat = 1
+    drain_s: NonNegativeInt = 1
     api_key: SecretStr | None = None
 
     @classmethod

@@ -104,6 +104,20 @@ class Table:
         if empty:
             raise DataError(f"{self._name} has no rows")
 
+    def head(self, rows: int, columns: Sequence[str] | None = None) -> Batch:
+        """About the first `rows` rows of the first file, as one batch."""
+        batches: list[Batch] = []
+        for batch in self.batches(columns, rows):
+            if batches and (batch._origin != batches[0]._origin or sum(map(len, batches)) >= rows):
+                break
+            batches.append(batch)
+        first = batches[0]
+        joined = {
+            name: pa.concat_arrays([each.columns[name] for each in batches])
+            for name in first.columns
+        }
+        return Batch(joined, first._origin, np.concatenate([each._numbers for each in batches]))
+
 
 class _Reader(Protocol):
     names: list[str]

@@ -1,0 +1,128 @@
+"""The reference workload: its model, its requests and its catalogue, made once and kept."""
+
+import json
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+import crossrank
+from crossrank_service.bundle.directory import ModelDirectory
+from crossrank_service.encoder.columns import ColumnEncoder
+from crossrank_service.load.bench import make_requests, read_rows
+from crossrank_service.model import Model
+from crossrank_service.tables.reader import Table
+
+from .rig import BENCH, WORK, write_bodies
+
+CONFIG = BENCH.parent / "examples" / "criteo.toml"
+ITEM, ITEMS = "C16", 1_000_000
+_DISTINCT = [600, 500, 60000, 30000, 150, 14, 8000, 300, 3, 12000, 4000, 55000, 2900]
+_DISTINCT += [26, 5500, 45000, 10, 2700, 1300, 4, 50000, 12, 14, 14000, 50, 11000]
+
+
+def write_synthetic_log(path, rows, seed):
+    """Criteo's shape: a label, 13 skewed integers and 26 hashed categories, some missing."""
+    random, logit, columns = np.random.default_rng(seed), np.full(rows, -1.2), []
+    for _ in range(13):
+        counts = random.lognormal(1.5, 1.5, rows).astype(int)
+        logit += 0.1 * (np.arcsinh(counts) - 2)
+        columns.append(pa.array(counts, mask=random.random(rows) < 0.2))
+    for at, size in enumerate(_DISTINCT):
+        world = np.random.default_rng(at)
+        drawn = (size ** random.random(rows)).astype(int)
+        logit += world.normal(0, 0.2, size)[drawn]
+        names = pa.array([f"{each:08x}" for each in world.integers(2**32, size=size)])
+        columns.append(names.take(pa.array(drawn, mask=random.random(rows) < 0.1)))
+    labels = pa.array((random.random(rows) < 1 / (1 + np.exp(-logit))).astype(int))
+    table = pa.table([labels, *columns], names=list(map(str, range(40))))
+    options = pa.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
+    with pa.output_stream(path) as out:
+        pa.csv.write_csv(table, out, options)
+
+
+class Workload:
+    def __init__(self, criteo=None):
+        self.name = "the Criteo sample" if criteo else "a synthetic log of Criteo's shape"
+        self.folder = WORK / ("criteo" if criteo else "synthetic")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.data = {
+            part: (criteo or self.folder) / f"{part}.tsv.gz" for part in ("train", "valid", "test")
+        }
+        self.model = self.folder / "model"
+        if not (self.model / "CURRENT").exists():
+            for seed, (part, path) in enumerate({} if criteo else self.data.items()):
+                write_synthetic_log(path, 110_000 if part == "train" else 14_000, seed)
+            data = self.data
+            crossrank.train(
+                data["train"], self.model, valid=data["valid"], config=CONFIG, item=ITEM
+            )
+        self.opened = Model(ModelDirectory(self.model).bundle())
+        self.features = self.opened.manifest.features
+        self.context = [feature.name for feature in self.features if feature.context]
+
+    def _batch(self, part):
+        return Table(self.data[part], self.opened.manifest.config.data).head(200_000)
+
+    @cached_property
+    def rows(self):
+        by_name = {feature.name: feature.model_dump() for feature in self.features}
+        in_order = [by_name[name] for name in self.opened.manifest.columns if name in by_name]
+        return read_rows(self._batch("test"), in_order, [])
+
+    def requests(self, candidates):
+        count = min(max(200_000 // candidates, 20), 2000)
+        return make_requests(self.rows, self.context, candidates, count)
+
+    def bodies(self, candidates):
+        return write_bodies(f"objects-{candidates}", self.requests(candidates))
+
+    def bodies_by_id(self, candidates):
+        drawn = np.random.default_rng(0).integers(ITEMS, size=(2000, candidates)).tolist()
+        requests = [
+            {"context": request["context"], "candidates": [f"i{row:07d}" for row in rows]}
+            for request, rows in zip(self.requests(1), drawn, strict=True)
+        ]
+        return write_bodies(f"ids-{candidates}", requests)
+
+    @cached_property
+    def catalog(self):
+        """A million items, each with the candidate features of a random training row."""
+        path = self.folder / "catalog.csv"
+        if not path.exists():
+            batch = self._batch("train")
+            own = {name: each for name, each in batch.columns.items() if name not in self.context}
+            del own["label"]
+            items = pa.table(own).take(np.random.default_rng(0).integers(len(batch), size=ITEMS))
+            ids = pa.array([f"i{row:07d}" for row in range(ITEMS)])
+            pa.csv.write_csv(items.drop_columns(ITEM).append_column(ITEM, ids), path)
+        return path
+
+    def _indices(self, batch):
+        keys = ColumnEncoder(self.features).encode(batch)
+        return self.opened.scorer.vocabulary.look_up(keys.cells).index
+
+    def write_peer_assets(self):
+        """The vocabularies as dictionaries, and the catalogue encoded ahead."""
+        batch = self._batch("train")
+        spec = {
+            "graph": str(self.opened.folder / "model.onnx"),
+            "numbers": {},
+            "context": {},
+            "candidate": {},
+        }
+        for feature, rows in zip(self.features, self._indices(batch).T.tolist(), strict=True):
+            if feature.type == "number":
+                spec["numbers"][feature.name] = feature.knots
+            else:
+                pairs = zip(batch.columns[feature.name].to_pylist(), rows, strict=True)
+                part = "context" if feature.context else "candidate"
+                spec[part][feature.name] = {value: row for value, row in pairs if row > 1}
+        (self.folder / "encoder.json").write_text(json.dumps(spec))
+        items = [
+            self._indices(each)[:, len(self.context) :] for each in Table(self.catalog).batches()
+        ]
+        np.save(self.folder / "items.npy", np.concatenate(items).astype(np.int64))
+        (self.folder / "ids.json").write_text(json.dumps([f"i{row:07d}" for row in range(ITEMS)]))
+        return self.folder

@@ -1,0 +1,117 @@
+"""Every architecture's graphs against PyTorch."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import crossrank
+from crossrank_export import bundle
+from crossrank_export.graphs import int8
+from crossrank_export.graphs.plain import plain_inputs
+from crossrank_export.reexport import export
+from crossrank_export.synthetic import CONFIG, SyntheticAds
+from crossrank_export.trained import Trained
+from crossrank_service.bundle.directory import ModelDirectory
+from crossrank_service.errors import BundleError, ConfigError
+from crossrank_service.model import Engine, Model
+from crossrank_service.runtime import has_int8_dot_product, open_session
+
+ARCHITECTURES = [
+    *(
+        {"cross": c, "structure": s}
+        for c in ("full", "low-rank", "mixture")
+        for s in ("parallel", "stacked")
+    ),
+    {"kind": "deep-crossing"},
+    {"kind": "deep-crossing", "layer_norm": True},
+]
+WIDTHS = {"device": {"type": "category", "dim": 3}, "title": {"type": "text", "dim": 21}}
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    path = tmp_path_factory.mktemp("log") / "synthetic.csv"
+    SyntheticAds(ads=400, base_logit=-1).write(path, 1900)
+    return path
+
+
+@pytest.mark.parametrize(
+    "architecture", ARCHITECTURES, ids=lambda each: "-".join(map(str, each.values()))
+)
+def test_graphs_agree_with_pytorch_and_int8_with_itself(architecture, log, ads, rows, tmp_path):
+    config = CONFIG | {"model": architecture, "train": {"max_epochs": 4}}
+    config["features"] = CONFIG["features"] | WIDTHS
+    crossrank.train(log, tmp_path, config=config, valid=ads / "test.csv")
+    model = Model(ModelDirectory(tmp_path).bundle(), precision="fp32")
+    trained, engine = Trained.load(model.folder, model.manifest), Engine(model)
+    plain = open_session(model.folder / "model.onnx")
+    onnx.checker.check_model(model.folder / "model.onnx")
+    assert {node.domain for node in onnx.load(model.folder / "model.onnx").graph.node} == {""}
+    for size in (1, 2, 7, 1000):
+        keys = engine.decoder.from_python({"candidates": rows[:size]}).keys
+        tuned = engine.score_all(keys.cells)
+        codes = trained.vocabulary.look_up(keys.cells)
+        expected = trained.probabilities(codes)
+        assert tuned == pytest.approx(expected, abs=1e-5)
+        assert plain.run(None, plain_inputs(trained.embeddings, codes))[0] == pytest.approx(
+            expected, abs=1e-5
+        )
+    assert np.ptp(expected) > 0.05
+
+    if has_int8_dot_product():
+        fast = Engine(Model(model.folder, precision="int8"))
+        together = fast.score_all(keys.cells)
+        alone = [fast.score(keys.cells[row : row + 1])[0] for row in range(1000)]
+        assert together == pytest.approx(alone, abs=1e-6)
+        assert together == pytest.approx(expected, abs=0.25 / 4)
+
+
+def test_a_graph_that_differs_from_pytorch_is_not_written(own_model, ads, monkeypatch):
+    before, simplify = sorted(own_model.iterdir()), bundle.simplify
+    monkeypatch.setattr(
+        bundle, "simplify", lambda node: simplify(node).linear(np.float32([[1.001]]))
+    )
+    with pytest.raises(BundleError, match="differs from PyTorch"):
+        export(own_model, ads / "test.csv", None)
+    assert sorted(own_model.iterdir()) == before
+
+
+def test_int8_gives_up_products_and_then_the_graph_to_stay_within_its_limits(
+    own_model, ads, monkeypatch
+):
+    def cost(limit):
+        monkeypatch.setitem(int8.LIMITS, "logit_p99", limit)
+        version = export(own_model, ads / "test.csv", None).version
+        return version, json.loads((own_model / version / "manifest.json").read_text())["int8"]
+
+    _, whole = cost(0.05)
+    _, partial = cost(0.9 * whole["logit_p99"])
+    assert partial["logit_p99"] <= 0.9 * whole["logit_p99"]
+    assert partial["share_of_products"] < whole["share_of_products"]
+    version, none = cost(1e-9)
+    assert not none["kept"]
+    assert crossrank.Ranker.load(own_model, version=version).precision == "fp32"
+    with pytest.raises(BundleError, match="has no int8 graph: logit_p99 is"):
+        crossrank.Ranker.load(own_model, version=version, precision="int8")
+
+
+def test_a_full_cross_factorises_exactly_at_full_rank_and_is_not_promoted(
+    log, model, tmp_path, capsys
+):
+    live = crossrank.train(log, tmp_path, config=CONFIG | {"model": {"cross": "full"}}).version
+    full = crossrank.Ranker.load(tmp_path, precision="fp32").score(log)
+    width = Model(tmp_path / live).scorer.embeddings.width
+
+    def gap(rank):
+        version = export(tmp_path, log, rank).version
+        return np.abs(
+            crossrank.Ranker.load(tmp_path, version=version, precision="fp32").score(log) - full
+        ).max()
+
+    assert gap(width) < 1e-5 < gap(1)
+    assert "rank 1: AUC" in capsys.readouterr().err
+    assert ModelDirectory(tmp_path).live() == live
+    with pytest.raises(ConfigError, match="factorises a full cross"):
+        export(model, log, 8)

@@ -1,0 +1,92 @@
+"""Training into a model directory that is in use."""
+
+import resource
+import subprocess
+
+import numpy as np
+import pytest
+
+import crossrank
+from crossrank_service.bundle.directory import ModelDirectory
+from crossrank_service.bundle.manifest import Manifest
+from crossrank_service.errors import ConfigError
+from tests.harness import CROSSRANK, read_rows, run, wait_for, write_rows
+
+QUICK = {"train": {"max_epochs": 1}}
+
+
+@pytest.fixture
+def quick(tmp_path):
+    (tmp_path / "quick.toml").write_text("[train]\nmax_epochs = 1\n")
+    return tmp_path / "quick.toml"
+
+
+def test_a_worse_version_is_written_but_not_promoted(own_model, ads, quick, tmp_path):
+    rows, directory = read_rows(ads / "test.csv"), ModelDirectory(own_model)
+    live, labels = (
+        directory.live(),
+        np.random.default_rng(0).permutation([row["click"] for row in rows]),
+    )
+    noise = write_rows(
+        tmp_path / "noise.csv", [row | {"click": y} for row, y in zip(rows, labels, strict=True)]
+    )
+    done = run(
+        "train", noise, "--valid", ads / "test.csv", "--out", own_model, "--config", quick, status=3
+    )
+    assert "not promoted: its log loss" in done.stderr
+    assert (directory.versions(), directory.live()) == ([live, done.stdout.strip()], live)
+
+
+def test_a_later_training_keeps_the_live_columns_unless_given_others(own_model, ads):
+    def trained(**options):
+        outcome = crossrank.train(
+            ads / "test.csv", own_model, config=QUICK, promote=False, keep=2, **options
+        )
+        assert not outcome.promoted
+        return Manifest.read(own_model / outcome.version).config
+
+    live = Manifest.read(ModelDirectory(own_model).bundle()).config
+    same, without = trained(), trained(ignore=["device"])
+    assert (same.data, same.features) == (live.data, live.features)
+    assert live.features.keys() - without.features.keys() == {"device"}
+    assert len(ModelDirectory(own_model).versions()) == 2
+    with pytest.raises(ConfigError, match="--warm-start needs"):
+        trained(ignore=["device"], warm_start=True)
+
+
+def test_killed_crowded_or_out_of_space_trainings_leave_the_model_usable(own_model, ads, quick):
+    directory = ModelDirectory(own_model)
+    command = [
+        *CROSSRANK,
+        "train",
+        ads / "test.csv",
+        "--out",
+        own_model,
+        "--config",
+        quick,
+        "--warm-start",
+    ]
+
+    def start(**options):
+        return subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+        )
+
+    live = directory.live()
+    with start() as killed:
+        wait_for(lambda: list(own_model.glob(".draft-*/embeddings.npy")))
+        killed.kill()
+    assert crossrank.Ranker.load(own_model).version == live
+
+    with start(
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000,) * 2)
+    ) as full:
+        assert "File too large" in full.communicate()[1].splitlines()[-1]
+    assert (full.returncode, crossrank.Ranker.load(own_model).version) == (1, live)
+
+    with start() as one, start() as other:
+        written = {each.communicate()[0].strip() for each in (one, other)}
+    assert set(directory.versions()) == {live} | written
+    assert len(written) == 2
+    assert crossrank.Ranker.load(own_model).version in written
+    assert not list(own_model.glob(".*"))

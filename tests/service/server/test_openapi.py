@@ -1,0 +1,20 @@
+import subprocess
+import sys
+
+
+def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(server, tmp_path):
+    checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
+    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
+    options = [
+        "--checks",
+        checks,
+        "--seed",
+        "1",
+        "--max-examples",
+        "40",
+        "--phases",
+        "examples,fuzzing",
+    ]
+    done = subprocess.run([*command, *options], capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert server.metric("requests_total", status="500") == 0

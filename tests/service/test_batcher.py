@@ -1,0 +1,107 @@
+import asyncio
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from crossrank_service.batcher import Batcher
+from crossrank_service.errors import DeadlineError, ScoringError
+
+FAILS, NOT_FINITE = -1, -2
+
+
+@dataclass
+class Recorder:
+    """Scores a row as its value times `factor`, and remembers each tile's size."""
+
+    factor: float = 1
+    tiles: list = field(default_factory=list)
+
+    def __call__(self, cells):
+        self.tiles.append(len(cells))
+        if (cells == FAILS).any():
+            raise RuntimeError("poisoned")
+        return np.where(cells[:, 0] == NOT_FINITE, np.nan, cells[:, 0] * self.factor)
+
+
+class Job:
+    def __init__(self, score, values, finished=None, deadline=math.inf):
+        self.score, self.cells, self.deadline = score, np.array(values)[:, None], deadline
+        self.scores, self.outcomes, self._finished = [], [], [] if finished is None else finished
+
+    def finish(self, _):
+        self.outcomes.append(list(self.scores))
+        self._finished.append(self)
+
+    def fail(self, error):
+        self.outcomes.append(type(error))
+
+
+def drive(waves, **options):
+    """Submit each wave of jobs on a turn of the loop, and run until none is left."""
+
+    async def main():
+        batcher = Batcher(**options)
+        for wave in waves:
+            for job in wave:
+                batcher.submit(job)
+            await asyncio.sleep(0)
+        while batcher.queued:
+            await asyncio.sleep(0)
+
+    asyncio.run(main())
+
+
+def test_requests_that_arrive_together_share_a_tile_and_a_lone_one_does_not_wait():
+    score = Recorder()
+    drive([[Job(score, [1])], [Job(score, [1, 2]) for _ in range(5)]])
+    assert score.tiles == [1, 10]
+
+
+def test_a_wait_gathers_later_requests_until_the_tile_is_full():
+    score = Recorder()
+    drive([[Job(score, [1, 2])] for _ in range(4)], wait_seconds=3600, tile_rows=8)
+    assert score.tiles == [8]
+
+
+def test_a_small_request_goes_between_the_tiles_of_a_large_one():
+    score, finished = Recorder(), []
+    large, small = Job(score, range(1000), finished), Job(score, range(10), finished)
+    drive([[large], [small]], tile_rows=100)
+    assert finished == [small, large]
+    assert score.tiles[:3] == [100, 100, 110]
+
+
+def test_a_late_request_is_never_scored():
+    score = Recorder()
+    late, timely = Job(score, [1, 2, 3], deadline=0), Job(score, [4])
+    drive([[late, timely]])
+    assert (late.outcomes, timely.outcomes, score.tiles) == ([DeadlineError], [[4]], [1])
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(
+        st.lists(
+            st.tuples(
+                st.lists(st.integers(NOT_FINITE, 200), min_size=1, max_size=30),
+                st.sampled_from([1, 2]),
+                st.sampled_from([0, math.inf, math.inf]),
+            ),
+            max_size=6,
+        ),
+        max_size=5,
+    ),
+    st.integers(1, 12),
+)
+def test_every_job_ends_once_with_its_own_scores_whatever_its_neighbours_do(plan, tile_rows):
+    versions = {factor: Recorder(factor) for factor in (1, 2)}
+    waves = [[Job(versions[v], values, deadline=by) for values, v, by in wave] for wave in plan]
+    drive(waves, tile_rows=tile_rows)
+    for job in (job for wave in waves for job in wave):
+        values = job.cells[:, 0]
+        scored = ScoringError if values.min() < 0 else (values * job.score.factor).tolist()
+        assert job.outcomes == [scored if job.deadline else DeadlineError]
+    assert all(size < 2 * tile_rows for each in versions.values() for size in each.tiles)
