@@ -1,0 +1,115 @@
+# The thresholds are starting points. Check an edit with `promtool test rules alerts.test.yml`.
+groups:
+  - name: crossrank-service
+    rules:
+      - alert: CrossrankDown
+        expr: up{job="crossrank"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer scrapes"
+
+      - alert: CrossrankHasNoModel
+        # A server without a model has no crossrank_model_info, so the queue gauge stands in as 0.
+        expr: |
+          (
+            count by (instance) (crossrank_model_info)
+            or 0 * sum by (instance) (crossrank_queue_candidates)
+          ) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} is waiting for a first version"
+
+      - alert: CrossrankFailing
+        expr: |
+          sum(rate(crossrank_requests_total{status=~"500|503"}[5m]))
+          / sum(rate(crossrank_requests_total[5m])) > 0.001
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests get 500 or 503"
+
+      - alert: CrossrankOverloaded
+        expr: |
+          sum(rate(crossrank_requests_total{status=~"429|499|504"}[5m]))
+          / sum(rate(crossrank_requests_total[5m])) > 0.01
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests are shed, late or abandoned"
+
+      - alert: CrossrankSlow
+        expr: |
+          histogram_quantile(
+            0.99, sum by (le) (rate(crossrank_request_duration_seconds_bucket[5m]))
+          ) > 0.05
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "p99 latency is {{ $value | humanizeDuration }}"
+
+      - alert: CrossrankBadRequests
+        expr: |
+          sum(rate(crossrank_requests_total{status=~"400|401|408|413|422|431"}[5m]))
+          / sum(rate(crossrank_requests_total[5m])) > 0.05
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests are refused as the client's fault"
+
+  - name: crossrank-model
+    rules:
+      - alert: CrossrankVersionRefused
+        expr: sum by (instance) (increase(crossrank_model_loads_total{outcome="failure"}[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} refused a version; its log has the cause"
+
+      - alert: CrossrankCatalogueRefused
+        expr: sum by (instance) (increase(crossrank_catalog_loads_total{outcome="failure"}[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} refused a catalogue; its log has the cause"
+
+      - alert: CrossrankVersionsDiffer
+        expr: count(count by (version) (crossrank_model_info)) > 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} versions are being served at once"
+
+      # What is normal differs by model and by feature, so these three compare with the last day.
+      - alert: CrossrankUnknownValuesRose
+        expr: |
+          sum by (feature) (rate(crossrank_feature_unknown_total[10m]))
+          / scalar(sum(rate(crossrank_candidates_total[10m])))
+          - sum by (feature) (rate(crossrank_feature_unknown_total[1d]))
+          / scalar(sum(rate(crossrank_candidates_total[1d]))) > 0.2
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.feature }} is unknown far more often than over the last day"
+
+      - alert: CrossrankMissingValuesRose
+        expr: |
+          sum by (feature) (rate(crossrank_feature_missing_total[10m]))
+          / scalar(sum(rate(crossrank_candidates_total[10m])))
+          - sum by (feature) (rate(crossrank_feature_missing_total[1d]))
+          / scalar(sum(rate(crossrank_candidates_total[1d]))) > 0.2
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.feature }} is missing far more often than over the last day"
+
+      - alert: CrossrankScoresShifted
+        # 0.4 is a factor of 1.5, up or down.
+        expr: |
+          abs(ln(
+            (sum(rate(crossrank_probability_sum[10m])) / sum(rate(crossrank_probability_count[10m])))
+            / (sum(rate(crossrank_probability_sum[1d])) / sum(rate(crossrank_probability_count[1d])))
+          )) > 0.4
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The mean probability is far from that of the last day"
