@@ -14,7 +14,7 @@ from crossrank_service.server.workers import listen, serve
 
 from .api import require_training_extra, train
 
-_ROWS, _EPOCHS = 120_000, 6
+_ROWS = 120_000
 
 
 def run_demo(port: int, out: Path | None, then_serve: bool) -> None:
@@ -46,7 +46,7 @@ def _train(scratch: Path, out: Path) -> None:
     ads, log, valid = SyntheticAds(), scratch / "synthetic.csv", scratch / "synthetic-valid.csv"
     ads.write(log, _ROWS)
     best = ads.write(valid, _ROWS // 6, seed=1)
-    outcome = train(log, out, valid=valid, config=CONFIG | {"train": {"max_epochs": _EPOCHS}})
+    outcome = train(log, out, valid=valid, config=CONFIG | {"train": {"trials": 1}})
     assert outcome is not None
     auc = outcome.metrics["auc"]
     print(f"AUC on synthetic data: {auc:.4f}; the best possible is {best:.4f}", file=sys.stderr)

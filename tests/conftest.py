@@ -19,9 +19,9 @@ def ads(tmp_path_factory):
     folder.mkdir(exist_ok=True)
     with locked(folder):
         if not (folder / "model" / "CURRENT").exists():
-            SyntheticAds().write(folder / "train.csv", 40_000)
+            SyntheticAds().write(folder / "train.csv", 80_000)
             SyntheticAds().write(folder / "test.csv", 5_000, seed=1)
-            config = CONFIG | {"train": {"max_epochs": 6}}
+            config = CONFIG | {"train": {"trials": 1}}
             crossrank.train(folder / "train.csv", folder / "model", config=config)
     return folder
 

@@ -50,9 +50,10 @@ _SLOTS, _BATCH_REQUESTS = 5, 20_000
 class SyntheticAds:
     """The world: the same `ads` for every log drawn from it."""
 
-    def __init__(self, ads: int = 600, base_logit: float = -2.6) -> None:
+    def __init__(self, ads: int = 600, base_logit: float = -2.6, shuffle: float = 1) -> None:
+        """`shuffle` is the noise, in the logit, with which a request's ads are put in order."""
         random = np.random.default_rng(0)
-        self._base_logit = base_logit
+        self._base_logit, self._shuffle = base_logit, shuffle
         self._phrase = random.integers(len(_PHRASES), size=ads)
         self._advertiser = random.integers(len(_ADVERTISERS), size=ads)
         self._price = np.round(random.lognormal(3.8, 0.7, ads), 2)
@@ -79,7 +80,7 @@ class SyntheticAds:
             + self._device_fit[device, self._advertiser[ad]]
             + 0.7 * (segment - 1) * (np.log(self._price[ad]) - 3.8)
         )
-        position = np.argsort(np.argsort(random.normal(0, 1, ad.shape) - logit))
+        position = np.argsort(np.argsort(random.normal(0, self._shuffle, ad.shape) - logit))
         truth = 1 / (1 + np.exp(0.3 * position - logit))
 
         def names(of: list[str], which: np.ndarray) -> pa.Array:

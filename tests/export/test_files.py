@@ -26,7 +26,7 @@ CLEAN = pd.DataFrame(
         "title": random.choice(['red "trail"\nshoes', "café; tent, blue", None], ROWS),
     }
 )
-CONFIG = {"data": {"label": "click", "time": "day"}, "train": {"max_epochs": 1}}
+CONFIG = {"data": {"label": "click", "time": "day"}, "train": {"max_epochs": 1, "trials": 1}}
 
 
 def scores(source, out, **data):

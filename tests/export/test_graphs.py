@@ -41,7 +41,7 @@ def log(tmp_path_factory):
     "architecture", ARCHITECTURES, ids=lambda each: "-".join(map(str, each.values()))
 )
 def test_graphs_agree_with_pytorch_and_int8_with_itself(architecture, log, ads, rows, tmp_path):
-    config = CONFIG | {"model": architecture, "train": {"max_epochs": 4}}
+    config = CONFIG | {"model": architecture, "train": {"max_epochs": 8, "trials": 1}}
     config["features"] = CONFIG["features"] | WIDTHS
     crossrank.train(log, tmp_path, config=config, valid=ads / "test.csv")
     model = Model(ModelDirectory(tmp_path).bundle(), precision="fp32")
@@ -100,7 +100,9 @@ def test_int8_gives_up_products_and_then_the_graph_to_stay_within_its_limits(
 def test_a_full_cross_factorises_exactly_at_full_rank_and_is_not_promoted(
     log, model, tmp_path, capsys
 ):
-    live = crossrank.train(log, tmp_path, config=CONFIG | {"model": {"cross": "full"}}).version
+    live = crossrank.train(
+        log, tmp_path, config=CONFIG | {"model": {"cross": "full"}, "train": {"trials": 1}}
+    ).version
     full = crossrank.Ranker.load(tmp_path, precision="fp32").score(log)
     width = Model(tmp_path / live).scorer.embeddings.width
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from crossrank_export.networks.cross import FullCross, LowRankCross, MixtureCross
+from crossrank_export.networks.dropout import Dropout
 from crossrank_export.networks.towers import ResidualUnit, sized, stacked_table
 from crossrank_service.bundle.config import ModelConfig
 from crossrank_service.encoder.feature import Feature
@@ -65,7 +66,7 @@ def test_cross_layers_reproduce_torchrec(kind):
 @pytest.mark.parametrize(("layer_norm", "expected"), [(False, [13, 0]), (True, [1, 0])])
 def test_residual_unit_on_paper(layer_norm, expected):
     # relu(W0 x + b0) = relu(1 + 4 + 1) = 6; x + W1 6 + b1 = (1, 2) + (12, -6) + (0, 1) = (13, -3).
-    unit = ResidualUnit(2, 1, layer_norm).eval()
+    unit = ResidualUnit(2, 1, layer_norm, Dropout([])).eval()
     state = {
         "inner.weight": [[1, 2]],
         "inner.bias": [1],

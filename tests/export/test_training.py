@@ -29,22 +29,24 @@ def test_planted_crosses_are_learned(model):
     assert found.keys() >= {"rows", "logloss", "normalized_entropy", "calibration", "gauc", "ndcg"}
 
 
-def test_serve_as_removes_position_bias(ranker):
-    log, shown, on_top = drawn(SyntheticAds(), 50_000, seed=2)
-    served, low = ranker.score(log), log["position"].to_numpy() >= 3
-    assert on_top[low].mean() > 2 * shown[low].mean()
-    assert served[low].mean() == pytest.approx(on_top[low].mean(), rel=0.25)
-    assert served.mean() == pytest.approx(on_top.mean(), rel=0.1)
+def test_serve_as_removes_position_bias(tmp_path):
+    world = SyntheticAds(shuffle=100)
+    crossrank.train(drawn(world, 60_000, 0)[0], tmp_path, config=CONFIG | {"train": {"trials": 1}})
+    log, shown, on_top = drawn(world, 50_000, seed=2)
+    served, last = crossrank.Ranker.load(tmp_path).score(log), log["position"].to_numpy() == 4
+    assert shown[last].mean() < 0.5 * on_top[last].mean()
+    assert served[last].mean() == pytest.approx(on_top[last].mean(), rel=0.08)
+    assert crossrank.evaluate(tmp_path, log)["calibration"] == pytest.approx(1, abs=0.05)
 
 
 def test_a_log_with_a_tenth_of_the_non_clicks_gives_true_rates_at_one_percent(tmp_path):
-    world = SyntheticAds(base_logit=-5.3)
+    world = SyntheticAds(base_logit=-5.55)
     log, truth, _ = drawn(world, 900_000, seed=0)
     assert truth.mean() == pytest.approx(0.01, rel=0.15)
     kept = log.filter(log["click"].to_numpy() + np.random.default_rng(0).random(len(log)) > 0.9)
     config = CONFIG | {
         "data": CONFIG["data"] | {"negative_keep_rate": 0.1},
-        "train": {"max_epochs": 2},
+        "train": {"max_epochs": 2, "trials": 1},
     }
     assert crossrank.train(kept, tmp_path, config=config).metrics["calibration"] == pytest.approx(
         1, abs=0.05
@@ -61,7 +63,7 @@ def test_a_log_with_a_tenth_of_the_non_clicks_gives_true_rates_at_one_percent(tm
 
 def test_a_seed_reproduces_its_model(ads, tmp_path):
     def scores(name, seed):
-        config = CONFIG | {"train": {"max_epochs": 1, "seed": seed}}
+        config = CONFIG | {"train": {"max_epochs": 1, "trials": 2, "seed": seed}}
         crossrank.train(ads / "test.csv", tmp_path / name, config=config)
         return crossrank.Ranker.load(tmp_path / name).score(ads / "test.csv").tolist()
 
@@ -90,9 +92,7 @@ def test_a_warm_start_keeps_old_ids_and_learns_new_ones(tmp_path):
 
 def test_two_processes_reach_the_quality_of_one_and_write_one_version(ads, model, tmp_path):
     config = tmp_path / "config.toml"
-    config.write_text(
-        (ROOT / "examples" / "search-ads.toml").read_text() + "[train]\nmax_epochs = 6\n"
-    )
+    config.write_text((ROOT / "examples" / "search-ads.toml").read_text() + "[train]\ntrials = 1\n")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     train = [

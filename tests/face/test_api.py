@@ -66,5 +66,5 @@ def test_training_without_its_extra_says_which_to_add():
 
 
 def test_help_loads_no_heavy_library():
-    done = without(["numpy", "pydantic", "torch", "rich"], "serve", "--help")
+    done = without(["numpy", "torch", "fastapi", "numba"], "serve", "--help")
     assert "--max-candidates" in done.stdout

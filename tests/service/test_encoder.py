@@ -223,4 +223,4 @@ def test_a_number_blends_its_two_knots_and_stops_at_the_ends():
 
 
 def test_a_list_pools_its_known_items_and_is_unknown_without_any():
-    assert vectors(LIST, ["a", "b"], ["a|b|z", "z", []]) == pytest.approx([25, 10, 0])
+    assert vectors(LIST, ["a", "b"], ["a|b|z", "z", []]) == pytest.approx([50 / 2**0.5, 10, 0])

@@ -65,10 +65,16 @@ def int8_graph(logit: Node, model: Trained, valid: Rows) -> tuple[onnx.ModelProt
     return None, {"kept": False, **cost}
 
 
+def _from_tables(site: Site) -> bool:
+    return site.part != "whole" or site.node.args[0].op == "input"
+
+
 def _ranges(fp32: TunedBuilder, model: Trained, some: list[Codes]) -> dict[Site, InputRange]:
     """x0 is read from tables, whose extremes bound it. Later values get headroom instead."""
     wide = {
-        site: x for site, (x, weight) in fp32.products.items() if min(weight.shape) >= _NARROWEST
+        site: x
+        for site, (x, weight) in fp32.products.items()
+        if len(weight) >= _NARROWEST and (weight.shape[1] >= _NARROWEST or _from_tables(site))
     }
     outputs = {f"{x}_seen": x for x in wide.values()}
     if not outputs:
@@ -89,9 +95,8 @@ def _ranges(fp32: TunedBuilder, model: Trained, some: list[Codes]) -> dict[Site,
     sampled = seen(np.vstack([model.embeddings.vectors(codes) for codes in some]))
     ranges = {}
     for site, x in wide.items():
-        from_tables = site.part != "whole" or site.node.args[0].op == "input"
         ranges[site] = InputRange(
-            *(extremes[x] if from_tables else _HEADROOM * sampled[x]).tolist()
+            *(extremes[x] if _from_tables(site) else _HEADROOM * sampled[x]).tolist()
         )
     return ranges
 

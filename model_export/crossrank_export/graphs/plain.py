@@ -71,7 +71,7 @@ class _PlainBuilder(GraphBuilder):
         feature, sizes = features[columns[0]], [features[column].rows for column in columns]
         table = self._table(columns[0], sum(sizes))
         if feature.is_bag:
-            return self._mean(table, columns[0], feature)
+            return self._pooled(table, columns[0], feature)
         first = sum(each.type == feature.type for each in features[: columns[0]])
         bounds = [np.array([each]) for each in (first, first + len(columns), 1)]
         place = self.op("Slice", _NAMES[feature.type], *bounds)
@@ -91,12 +91,14 @@ class _PlainBuilder(GraphBuilder):
         step = self.op("Mul", self.op("Sub", high, low), self.op("Unsqueeze", share, np.array([2])))
         return self.op("Flatten", self.op("Add", low, step))
 
-    def _mean(self, table: str, column: int, feature: Feature) -> str:
+    def _pooled(self, table: str, column: int, feature: Feature) -> str:
         doc = f"{feature.name}: its known tokens' rows, or else 0 or 1, padded with -1"
         rows = self.input(f"tokens_{column}", np.int64, ["rows", f"longest_{column}"], doc)
         present = self.op("GreaterOrEqual", rows, np.int64(0))
         present = self.op("Cast", present, to=onnx.TensorProto.FLOAT)
-        weights = self.op("Div", present, self.op("ReduceSum", present, np.array([1])))
+        weights = self.op(
+            "Div", present, self.op("Sqrt", self.op("ReduceSum", present, np.array([1])))
+        )
         weights = self.op("Unsqueeze", weights, np.array([1]))
         return self.op("Flatten", self.op("MatMul", weights, self.op("Gather", table, rows)))
 

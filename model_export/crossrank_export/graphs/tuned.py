@@ -83,12 +83,6 @@ class TunedBuilder(GraphBuilder):
         self.products[site] = x, weight
         if site in self._int8:
             return int8_product(self, x, self._int8[site], weight, bias)
-        if weight.shape[1] == 1:
-            # As a column, the weights would be padded to 16. As a row, they take a dot product.
-            more = [] if bias is None else [bias]
-            return self.op(
-                "Reshape", self.op("Gemm", weight.T, x, *more, transB=1), np.array([-1, 1])
-            )
         return self.product(x, weight, bias)
 
 
@@ -107,5 +101,5 @@ def tuned_logits(graph: TunedGraph, model: Trained, codes: Codes) -> Array:
     return np.concatenate([graph.logits(**each) for each in inputs])
 
 
-def sigmoid(logits: Array) -> np.ndarray:
+def sigmoid(logits: np.ndarray) -> np.ndarray:
     return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))

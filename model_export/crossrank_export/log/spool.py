@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -47,26 +48,36 @@ class Spool:
         folder.mkdir()
         self._folder = folder
         self._blocks = self._bytes = self._rows = 0
-        self.clicks = 0
+        self._clicks = 0
         self._all: Rows | None = None
 
     def __len__(self) -> int:
         return self._rows
 
+    @property
+    def click_rate(self) -> float:
+        return self._clicks / self._rows
+
     def append(self, rows: Rows) -> None:
         """Add a block of up to about `BLOCK_ROWS` rows."""
-        with (self._folder / str(self._blocks)).open("wb") as file:
-            for array in (*rows.codes, rows.labels, rows.groups):
-                np.save(file, array)
-            self._bytes += file.tell()
+        block = BytesIO()
+        for array in (*rows.codes, rows.labels, rows.groups):
+            np.save(block, array)
+        try:
+            self._bytes += (self._folder / str(self._blocks)).write_bytes(block.getbuffer())
+        except OSError as error:
+            raise DataError(
+                f"cannot keep the encoded rows in {self._folder}: {error.strerror}; "
+                "set TMPDIR to a folder with more room"
+            ) from None
         self._blocks += 1
         self._rows += len(rows)
-        self.clicks += int(rows.labels.sum())
+        self._clicks += int(rows.labels.sum())
 
     def check(self, purpose: str) -> None:
-        if not 0 < self.clicks < self._rows:
+        if not 0 < self._clicks < self._rows:
             raise DataError(
-                f"the {self._rows:,} {purpose} rows hold {self.clicks:,} clicks, and need both "
+                f"the {self._rows:,} {purpose} rows hold {self._clicks:,} clicks, and need both "
                 "clicks and non-clicks; give more rows, or validation rows with --valid"
             )
 

@@ -15,7 +15,7 @@ def look_up(embeddings: Embeddings, codes: Codes) -> Tensor:
         table = torch.from_numpy(embeddings.of(column))
         if feature.is_bag:
             rows = torch.from_numpy(codes.padded(column))
-            weights = (rows >= 0) / (rows >= 0).sum(dim=1, keepdim=True)
+            weights = (rows >= 0) / (rows >= 0).sum(dim=1, keepdim=True).sqrt()
         else:
             index = torch.tensor(codes.index[:, column]).long()
             share = torch.tensor(codes.amount[:, column])

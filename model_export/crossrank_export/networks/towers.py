@@ -10,14 +10,15 @@ from crossrank_service.bundle.config import ModelConfig
 from crossrank_service.encoder.feature import Feature
 
 from .cross import FullCross, LowRankCross, MixtureCross
-from .dropout import dropout
+from .dropout import Dropout
 
 STACKED_BELOW = 256
 
 
 class DcnV2(nn.Module):
-    def __init__(self, width: int, config: ModelConfig) -> None:
+    def __init__(self, features: Sequence[Feature], config: ModelConfig) -> None:
         super().__init__()
+        width, self.dropout = sum(feature.dim for feature in features), Dropout(features)
         make: Callable[[], nn.Module] = {
             "full": lambda: FullCross(width),
             "low-rank": lambda: LowRankCross(width, config.rank),
@@ -29,25 +30,26 @@ class DcnV2(nn.Module):
         self.output = nn.Linear(config.hidden[-1] + width * self.parallel, 1)
 
     def forward(self, x0: Tensor) -> Tensor:
-        x = x0 = dropout(x0, self.training)
+        x = x0 = self.dropout(x0)
         for layer in self.cross:
             x = layer(x0, x)
         deep = x0 if self.parallel else x
         for layer in self.deep:
-            deep = dropout(torch.relu(layer(deep)), self.training)
+            deep = self.dropout(torch.relu(layer(deep)))
         return self.output(torch.cat([x, deep], dim=1) if self.parallel else deep)  # type: ignore[no-any-return]
 
 
 class ResidualUnit(nn.Module):
     """relu(x + W1 relu(W0 x + b0) + b1), with an optional LayerNorm after the sum."""
 
-    def __init__(self, width: int, hidden: int, layer_norm: bool) -> None:
+    def __init__(self, width: int, hidden: int, layer_norm: bool, dropout: Dropout) -> None:
         super().__init__()
+        self.dropout = dropout
         self.inner, self.outer = nn.Linear(width, hidden), nn.Linear(hidden, width)
         self.norm = nn.LayerNorm(width) if layer_norm else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        inner = dropout(torch.relu(self.inner(x)), self.training)
+        inner = self.dropout(torch.relu(self.inner(x)))
         return torch.relu(self.norm(x + self.outer(inner)))
 
 
@@ -64,13 +66,17 @@ class DeepCrossing(nn.Module):
         embedded = [not each.stacked for each in features for _ in range(each.dim)]
         self.register_buffer("embedded", torch.tensor(embedded).float(), persistent=False)
         self.bias = nn.Parameter(torch.full((len(embedded),), 0.05))
+        self.dropout = Dropout(features)
         self.units = nn.Sequential(
-            *(ResidualUnit(len(embedded), hidden, config.layer_norm) for hidden in config.hidden)
+            *(
+                ResidualUnit(len(embedded), hidden, config.layer_norm, self.dropout)
+                for hidden in config.hidden
+            )
         )
         self.output = nn.Linear(len(embedded), 1)
 
     def forward(self, x0: Tensor) -> Tensor:
-        x = dropout(torch.relu(x0 + self.bias * self.embedded), self.training)
+        x = self.dropout(torch.relu(x0 + self.bias * self.embedded))
         return self.output(self.units(x))  # type: ignore[no-any-return]
 
 
@@ -78,9 +84,7 @@ Tower = DcnV2 | DeepCrossing
 
 
 def make_tower(features: Sequence[Feature], config: ModelConfig) -> Tower:
-    if config.kind == "deep-crossing":
-        return DeepCrossing(features, config)
-    return DcnV2(sum(feature.dim for feature in features), config)
+    return (DeepCrossing if config.kind == "deep-crossing" else DcnV2)(features, config)
 
 
 def sized(feature: Feature, dim: int, config: ModelConfig) -> Feature:

@@ -1,4 +1,4 @@
-"""From spooled rows to a calibrated model."""
+"""From spooled rows to a calibrated model: a short search, then perhaps a teacher."""
 
 import numpy as np
 import torch
@@ -10,15 +10,16 @@ from ..graphs.tuned import sigmoid
 from ..log.spool import Rows, Spool, joined
 from ..progress import say
 from ..trained import Trained
-from .calibration import calibrated_loss, platt
-from .recipe import recipe_for
+from .calibration import calibrate, calibrated_loss
+from .recipe import can_afford, recipes_for
 from .start import continued, untrained
 from .teacher import tree_logits
 from .team import Team
 from .trainer import Run, logits_of, run
 
 _TAUGHT_ROWS = range(2000, 1_000_001)
-_WORTH_TEACHING, _TEACHERS_SHARE, _TAUGHT_PRIOR = 0.25, 0.6, 20
+_CALIBRATION_ROWS = 200_000
+_WORTH_TEACHING, _TEACHERS_SHARE = 0.25, 0.6
 
 
 def fit(
@@ -29,20 +30,35 @@ def fit(
     valid: Rows,
     team: Team,
 ) -> Run:
-    recipe = recipe_for(config, len(train))
     if live:
+        recipe = recipes_for(config, len(train))[0].warm()
         best = run(continued(config, vocabulary, live), recipe, train, valid, team, anchored=True)
     else:
-        start = untrained(config, vocabulary, train.clicks / len(train))
-        best = run(start, recipe, train, valid, team)
-        del start
+        best = _search(config, vocabulary, train, valid, team)
         if len(train) in _TAUGHT_ROWS and not all(each.is_bag for each in vocabulary.features):
             best = _with_a_teacher(best, train, valid, team)
-    slope, intercept = platt(logits_of(best.model, valid), valid.labels)
+    samples = valid, train.sample(_CALIBRATION_ROWS)
+    slope, intercept = calibrate(*((logits_of(best.model, each), each.labels) for each in samples))
     output = best.model.tower.cpu().output
     with torch.no_grad():
         output.weight.mul_(slope)
         output.bias.mul_(slope).add_(intercept)
+    return best
+
+
+def _search(config: Config, vocabulary: Vocabulary, train: Spool, valid: Rows, team: Team) -> Run:
+    best: Run | None = None
+    epochs = 0.0
+    for trials, recipe in enumerate(recipes_for(config, len(train)), 1):
+        say(f"trial {trials}")
+        tried = run(untrained(config, vocabulary, train.click_rate), recipe, train, valid, team)
+        best = tried if best is None or tried.loss < best.loss else best
+        epochs += len(tried.curve) / 2
+        weights = sum(each.numel() for each in tried.model.tower.parameters())
+        with_one_more = epochs * (trials + 1) / trials * len(train)
+        if not can_afford(with_one_more, tried.model.embeddings.width, weights):
+            break
+    assert best is not None
     return best
 
 
@@ -57,7 +73,6 @@ def _with_a_teacher(alone: Run, train: Spool, valid: Rows, team: Team) -> Run:
         return alone
     say("boosted trees add to this model; training again, with them as a teacher")
     soft = rows.labels + _TEACHERS_SHARE * (sigmoid(on_train).astype(np.float32) - rows.labels)
-    start = untrained(config, vocabulary, train.clicks / len(train))
-    recipe = recipe_for(config, len(train), _TAUGHT_PRIOR)
-    taught = run(start, recipe, train.with_labels(soft), valid, team)
+    start = untrained(config, vocabulary, train.click_rate)
+    taught = run(start, alone.recipe.taught(), train.with_labels(soft), valid, team)
     return min(alone, taught, key=lambda each: each.loss)

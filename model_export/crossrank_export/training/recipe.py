@@ -1,7 +1,7 @@
 """The defaults, as rules from the data. docs/models.md says what each one earns."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from crossrank_service.bundle.config import Config
 from crossrank_service.encoder.feature import Feature
@@ -9,7 +9,10 @@ from crossrank_service.encoder.feature import Feature
 KNOTS = 17
 INITIAL_SPREAD = 0.03
 MASKED_SHARE = 0.005
-TOWER_RATE, EMBEDDING_RATE = 2e-3, 4e-3
+# Prior, embedding rate, tower rate. The first suits logs that are mostly single effects and noise;
+# the faster ones find crosses between features that say nothing alone.
+_TRIALS = ((60, 4e-3, 2e-3), (20, 1e-2, 1e-2), (150, 4e-3, 1e-2), (60, 1e-2, 5e-3))
+_SEARCH_BUDGET = 4.5e12
 
 
 @dataclass(frozen=True)
@@ -17,14 +20,36 @@ class Recipe:
     seed: int
     epochs: int
     batch_rows: int
+    patience: int
+    """Checks without a gain, of two an epoch, after which to stop."""
     l2: float
     """On the embeddings, against the mean loss. As a fixed prior, it weakens as rows grow."""
+    embedding_rate: float
+    tower_rate: float
+
+    def taught(self) -> "Recipe":
+        """Softened labels have less noise to guard against."""
+        return replace(self, l2=self.l2 / 3)
+
+    def warm(self) -> "Recipe":
+        """The tower moves slowly, as it also serves the ids that the new rows lack."""
+        return replace(self, tower_rate=self.tower_rate / 10)
 
 
-def recipe_for(config: Config, rows: int, prior: float = 60) -> Recipe:
+def recipes_for(config: Config, rows: int) -> list[Recipe]:
+    """The likeliest first."""
     train = config.train
     batch_rows = min(max(2 ** int(math.log2(max(rows / 100, 1))), 256), 4096, max(rows // 16, 8))
-    return Recipe(train.seed, train.max_epochs, train.batch_size or batch_rows, prior / rows)
+    common = train.seed, train.max_epochs, train.batch_size or batch_rows, 3 if rows > 10**5 else 5
+    return [Recipe(*common, prior / rows, *rates) for prior, *rates in _TRIALS[: train.trials]]
+
+
+def can_afford(rows_seen: float, width: int, tower_weights: int) -> bool:
+    """Whether the search may go through this many rows: about a minute of one core.
+
+    It is counted in work, not by the clock, so that a seed gives the same model on a busy machine.
+    """
+    return rows_seen * (120_000 + 700 * width + tower_weights) <= _SEARCH_BUDGET
 
 
 def default_dim(feature: Feature, features: int) -> int:

@@ -104,7 +104,7 @@ def _sum_gradients(
             at, share, dim = index[line, feature], amount[line, feature], plan[feature, _DIM]
             for part in range(_parts(share) * plan[feature, _TRAINED]):
                 row = rows[at + part] if share >= 1 else at + part
-                weight = 1 / share if share >= 1 else share if part else 1 - share
+                weight = 1 / math.sqrt(share) if share >= 1 else share if part else 1 - share
                 slot = tables.states[plan[feature, _FIRST_ROW] + row]["slot"] - 1
                 blend(sums, slot, dim, sums, slot, 1.0, gradient, place, weight)
             place += dim

@@ -16,16 +16,17 @@ from ..log.spool import Rows, Spool
 from ..progress import say, tracked
 from ..trained import Trained
 from .calibration import calibrated_loss
-from .recipe import EMBEDDING_RATE, MASKED_SHARE, TOWER_RATE, Recipe
+from .recipe import MASKED_SHARE, Recipe
 from .sparse import SparseOptimiser
 from .team import Team
 
-_PATIENCE = 3
+_REAL_GAIN = 1e-4
 
 
 @dataclass(frozen=True)
 class Run:
     model: Trained
+    recipe: Recipe
     loss: float
     curve: list[tuple[float, float, float]]
     """Epoch, training loss and validation loss, at each check."""
@@ -37,8 +38,8 @@ class Learner:
     def __init__(self, model: Trained, recipe: Recipe, team: Team, anchored: bool = False) -> None:
         self._embeddings, self._team = model.embeddings, team
         self._tower = team.wrap(model.tower.to(team.device).train())
-        self._dense = torch.optim.Adam(self._tower.parameters(), TOWER_RATE, fused=True)
-        self.sparse = SparseOptimiser(model.embeddings, EMBEDDING_RATE, recipe.l2, anchored)
+        self._dense = torch.optim.Adam(self._tower.parameters(), recipe.tower_rate, fused=True)
+        self.sparse = SparseOptimiser(model.embeddings, recipe.embedding_rate, recipe.l2, anchored)
         self._random = np.random.default_rng(recipe.seed)
         self._bfloat16 = team.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
@@ -109,13 +110,13 @@ def run(
         loss = team.agreed(calibrated_loss(logits_of(average, valid), valid.labels))
         curve.append((checks / 2, training_loss, loss))
         say("epoch {:4.1f}  training loss {:.4f}  validation loss {:.4f}".format(*curve[-1]))
-        stale += 1
+        stale = 0 if loss < best_loss * (1 - _REAL_GAIN) else stale + 1
         if loss < best_loss:
-            best_loss, stale = loss, 0
+            best_loss = loss
             _move(best, average, 1.0)
-        if stale >= _PATIENCE:
+        if stale >= recipe.patience:
             break
-    return Run(best, best_loss, curve)
+    return Run(best, recipe, best_loss, curve)
 
 
 def _half_epochs(learner: Learner, recipe: Recipe, train: Spool) -> Iterator[float]:

@@ -78,6 +78,7 @@ class ModelConfig(Frozen):
 class TrainConfig(Frozen):
     max_epochs: PositiveInt = 20
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    trials: Annotated[int, Field(ge=1, le=4)] = 4
     batch_size: PositiveInt | None = None
     max_vocabulary: PositiveInt = 10_000_000
     min_count: PositiveInt = 2

@@ -1,5 +1,6 @@
 """Codes to vectors. Training and serving both read the embedding tables through this."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,10 +35,10 @@ def _embed(
             start, dim = plan[feature, 0], plan[feature, 1]
             at, share = index[row, feature], amount[row, feature]
             if share >= 1:
-                first = start + rows[at] * dim
-                blend(out, to, dim, table, first, 1 / share, table, first, 0.0)
+                first, weight = start + rows[at] * dim, 1 / math.sqrt(share)
+                blend(out, to, dim, table, first, weight, table, first, 0.0)
                 for token in range(at + 1, at + int(share)):
-                    blend(out, to, dim, out, to, 1.0, table, start + rows[token] * dim, 1 / share)
+                    blend(out, to, dim, out, to, 1.0, table, start + rows[token] * dim, weight)
             elif at != NO_ROW:
                 first = start + at * dim
                 blend(

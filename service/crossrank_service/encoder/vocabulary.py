@@ -6,7 +6,8 @@ A code is an `index` and an `amount`:
 |---------------|-------------------------------------------------------------|
 | 0             | row `index`                                                 |
 | under 1       | rows `index` and `index + 1`, blended (a number)            |
-| 1 or more     | the mean of `amount` rows, listed in `rows` from `index` on |
+| 1 or more     | the sum of `amount` rows, listed in `rows` from `index` on, |
+|               | over the root of `amount`: as large as one row, on average  |
 """
 
 import math

@@ -58,6 +58,7 @@ class Router:
             "method": request.method.decode(),
             "path": unquote(path),
             "raw_path": path,
+            "root_path": "",
             "query_string": query,
             "headers": list(request.headers.items()),
             "state": {"draining": connection.server.lame_duck},

@@ -65,9 +65,17 @@ def serve(settings: Settings, listener: socket.socket) -> None:
                 signal.signal(number, lambda *_: None)
             uvicorn.Server(config).run([listener])
             return
-        Multiprocess(config, [listener]).run()
+        _Supervisor(config, [listener]).run()
         if (failure := Path(folder, _FAILURE)).exists():
             raise CrossrankError(failure.read_text(encoding="utf-8"))
+
+
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        # While this copy is open, the port goes on taking connections that no worker will answer.
+        for listener in self.sockets:
+            listener.close()
+        super().terminate_all()
 
 
 def _worker_app(settings: Settings, shared: Path) -> Any:
