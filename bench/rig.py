@@ -34,7 +34,8 @@ def environment(name, *requirements):
     python, stamp = folder / "bin" / "python", folder / "requirements.json"
     if not stamp.exists() or json.loads(stamp.read_text()) != list(requirements):
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
+        for wanted in (["--upgrade", "pip"], requirements):  # an old pip cannot resolve MLServer
+            subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
         stamp.write_text(json.dumps(requirements))
     return python
 

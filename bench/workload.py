@@ -42,6 +42,16 @@ def write_synthetic_log(path, rows, seed):
         pa.csv.write_csv(table, out, options)
 
 
+def requests_for(model, data, candidates):
+    """As `crossrank bench` makes them, with each row's keys in the order of the log."""
+    manifest = model.manifest
+    served = {each.name: each.model_dump() for each in manifest.features if each.serve_as is None}
+    features = [served[name] for name in manifest.columns if name in served]
+    rows = read_rows(Table(data, manifest.config.data).head(20_000), features, [])
+    context = [each["name"] for each in features if each["context"]]
+    return make_requests(rows, context, candidates, min(max(200_000 // candidates, 20), 2000))
+
+
 class Workload:
     def __init__(self, criteo=None):
         self.name = "the Criteo sample" if criteo else "a synthetic log of Criteo's shape"
@@ -65,15 +75,8 @@ class Workload:
     def _batch(self, part):
         return Table(self.data[part], self.opened.manifest.config.data).head(200_000)
 
-    @cached_property
-    def rows(self):
-        by_name = {feature.name: feature.model_dump() for feature in self.features}
-        in_order = [by_name[name] for name in self.opened.manifest.columns if name in by_name]
-        return read_rows(self._batch("test"), in_order, [])
-
     def requests(self, candidates):
-        count = min(max(200_000 // candidates, 20), 2000)
-        return make_requests(self.rows, self.context, candidates, count)
+        return requests_for(self.opened, self.data["test"], candidates)
 
     def bodies(self, candidates):
         return write_bodies(f"objects-{candidates}", self.requests(candidates))

@@ -9,7 +9,7 @@ import numpy as np
 
 from .encoder.jit import Indices, Ints, kernel
 from .encoder.keys import ABSENT, MISSING
-from .encoder.vocabulary import find
+from .encoder.vocabulary import approach, find
 from .scorer import Stock
 
 ITEMS, SUMMARY = "items.arrow", "summary.json"
@@ -17,6 +17,7 @@ ITEMS, SUMMARY = "items.arrow", "summary.json"
 
 @kernel
 def _locate(cells: Ints, item: int, keys: Ints, buckets: Indices, places: Indices) -> int:
+    approach(cells[:, item], keys, buckets, 0, 0, len(places))
     lacking = 0
     for row in range(len(cells)):
         key = cells[row, item]

@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .encoder.embedding import Embeddings
-from .encoder.jit import Floats, Indices, Ints, kernel, word_at
-from .encoder.keys import ABSENT, MISSING, bag_span
-from .encoder.vocabulary import FIRST_ROW, NO_ROW, Codes, Vocabulary
+from .encoder.jit import Floats, Indices, Ints, kernel, prefetch, word_at
+from .encoder.keys import ABSENT, MISSING, address, bag_span
+from .encoder.vocabulary import FIRST_ROW, MISSING_ROW, NO_ROW, UNKNOWN_ROW, Codes, Vocabulary
 from .runtime import TunedGraph
 
 TILE_ROWS = 256
 """Rows a call: enough to spread the call's cost, few enough to stay in the CPU's cache."""
+_AHEAD = 6
 
 Probabilities = NDArray[np.float64]
 
@@ -58,6 +59,21 @@ def _group_contexts(cells: Ints, is_bag: NDArray[np.bool_], out: Ints, owner: In
 
 
 @kernel
+def _take_stock(cells: Ints, vectors: Floats, states: NDArray[np.uint8], out: Floats) -> None:
+    """A large catalogue's rows are far apart in memory, so each is asked for well ahead."""
+    for row in range(-_AHEAD, len(cells)):
+        if row + _AHEAD < len(cells) and cells[row + _AHEAD, -1]:
+            coming = cells[row + _AHEAD, -1]
+            prefetch(address(states[coming]))
+            for offset in range(0, 4 * out.shape[1], 64):
+                prefetch(address(vectors[coming]) + offset)
+        if row >= 0:
+            source, target = vectors[cells[row, -1]], out[row]
+            for column in range(len(target)):
+                target[column] = source[column]
+
+
+@kernel
 def _count_states(
     context: Indices,
     context_amount: Floats,
@@ -69,11 +85,16 @@ def _count_states(
     counts: NDArray[np.float64],
 ) -> None:
     split, first = context.shape[1], 0
-    for row in range(len(owner)):
-        for feature in range(index.shape[1]):
-            at = index[row, feature]
+    for feature in range(index.shape[1]):
+        missing = unknown = 0
+        for row in range(len(owner)):
+            at, whole = index[row, feature], amount[row, feature] == 0
             at = states[cells[row, -1], feature] if at == NO_ROW else at
-            counts[at & 1, split + feature] += (at < FIRST_ROW) & (amount[row, feature] == 0)
+            missing += (at == MISSING_ROW) & whole
+            unknown += (at == UNKNOWN_ROW) & whole
+        counts[MISSING_ROW, split + feature] += missing
+        counts[UNKNOWN_ROW, split + feature] += unknown
+    for row in range(len(owner)):
         if row + 1 == len(owner) or owner[row + 1] != owner[row]:
             for feature in range(split):
                 at = context[owner[row], feature]
@@ -125,7 +146,8 @@ class Scorer:
         self.embeddings.fill(contexts, context, self._context)
 
         candidate = self.vocabulary.look_up(cells, self._candidate)
-        candidates = stock.vectors.take(cells[:, -1], axis=0)
+        candidates = np.empty((len(cells), stock.vectors.shape[1]), np.float32)
+        _take_stock(cells, *stock, candidates)
         self.embeddings.fill(candidates, candidate, self._candidate)
         if counts is not None:
             _count_states(*context[:2], owner, *candidate[:2], cells, stock.states, counts)

@@ -55,7 +55,8 @@ def test_a_failed_score_leaves_no_output_and_overwrites_no_input(model, ads, tmp
 
 
 def without(modules, *arguments):
-    code = f"import sys; sys.modules.update(dict.fromkeys({modules})); import crossrank.__main__ as m; m.main()"
+    code = f"import sys; sys.modules.update(dict.fromkeys({modules}))\n"
+    code += "from crossrank.cli import main; main()"
     return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
 
 

@@ -28,8 +28,8 @@ class index idx no phone ip version"""
 _THING_WORDS = """user item ad movie product campaign advertiser publisher site app device os region
 country city channel segment occupation store shop brand customer session creative placement"""
 _QUANTITY_WORDS = """price cost bid count cnt num n amount total sum avg mean score age year years
-days seconds ms minutes duration runtime length len size width height budget views clicks impressions
-quantity qty income time timestamp ts at date epoch"""
+days seconds ms minutes duration runtime length len size width height budget views clicks
+impressions quantity qty income time timestamp ts at date epoch"""
 _TEXT_WORDS = "query title text description headline keyword keywords search"
 _ALMOST_ALL, _FEW_VALUES, _SURE = 0.95, 24, 2.5
 

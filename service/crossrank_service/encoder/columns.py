@@ -114,7 +114,7 @@ class LabelReader:
             raw = distinct.dictionary.to_pylist()
             texts = as_text(distinct.dictionary).to_pylist()
             clicks = [self._click(*pair, texts) for pair in zip(raw, texts, strict=True)]
-        return np.array(clicks, np.float32)[np.asarray(distinct.indices)]
+        return np.array(clicks, np.float32).take(np.asarray(distinct.indices, np.intp))
 
     def _click(self, value: object, text: str, texts: list[str]) -> bool:
         word = text.strip().lower().replace(",", ".")

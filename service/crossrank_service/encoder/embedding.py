@@ -26,25 +26,33 @@ def blend(
 
 
 @kernel
+def _embed_column(
+    index: Indices, amount: Floats, rows: Indices, table: Floats, dim: int, out: Floats, width: int
+) -> None:
+    for row in range(len(index)):
+        at, share, to = index[row], amount[row], row * width
+        if share >= 1:
+            weight, first = 1 / math.sqrt(share), rows[at] * dim
+            blend(out, to, dim, table, first, weight, table, first, 0.0)
+            for token in range(at + 1, at + int(share)):
+                blend(out, to, dim, out, to, 1.0, table, rows[token] * dim, weight)
+        elif at != NO_ROW:
+            second = (at + (share > 0)) * dim
+            blend(out, to, dim, table, at * dim, np.float32(1) - share, table, second, share)
+
+
+@kernel
 def _embed(
     index: Indices, amount: Floats, rows: Indices, plan: Ints, table: Floats, out: Floats
 ) -> None:
-    to = 0
-    for row in range(len(index)):
-        for feature in range(len(plan)):
-            start, dim = plan[feature, 0], plan[feature, 1]
-            at, share = index[row, feature], amount[row, feature]
-            if share >= 1:
-                first, weight = start + rows[at] * dim, 1 / math.sqrt(share)
-                blend(out, to, dim, table, first, weight, table, first, 0.0)
-                for token in range(at + 1, at + int(share)):
-                    blend(out, to, dim, out, to, 1.0, table, start + rows[token] * dim, weight)
-            elif at != NO_ROW:
-                first = start + at * dim
-                blend(
-                    out, to, dim, table, first, 1 - share, table, first + dim * (share > 0), share
-                )
-            to += dim
+    to, width = 0, len(out) // max(len(index), 1)
+    for feature in range(len(plan)):
+        own, dim = table[plan[feature, 0] :], plan[feature, 1]
+        if dim == 16:  # the usual width, as a constant: its loops unroll, which halves the time
+            _embed_column(index[:, feature], amount[:, feature], rows, own, 16, out[to:], width)
+        else:
+            _embed_column(index[:, feature], amount[:, feature], rows, own, dim, out[to:], width)
+        to += dim
 
 
 class Embeddings:

@@ -60,6 +60,13 @@ def _blend(builder: Any, target: Any, a: Any, a_weight: Any, b: Any, b_weight: A
     _store(builder, target, builder.fadd(weighted(a, a_weight), weighted(b, b_weight)))
 
 
+def _prefetch(builder: Any, address: Any) -> None:
+    pointer, flag = builder.inttoptr(address, ir.IntType(8).as_pointer()), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+    builder.call(function, [pointer, flag(0), flag(3), flag(1)])
+
+
 _I, _F, _WORD = numba.int64, numba.float32, ir.IntType(64)
 
 byte_at: Callable[[int], int] = _primitive(
@@ -70,6 +77,7 @@ set_byte: Callable[[int, int], None] = _primitive(
     numba.void(_I, _I), lambda b, at, value: _store(b, at, b.trunc(value, ir.IntType(8)))
 )
 set_word: Callable[[int, int], None] = _primitive(numba.void(_I, _I), _store)
+prefetch: Callable[[int], None] = _primitive(numba.void(_I), _prefetch)
 shift_right: Callable[[int, int], int] = _primitive(_I(_I, _I), lambda b, x, by: b.lshr(x, by))
 bits_of: Callable[[float], int] = _primitive(_I(numba.float64), lambda b, x: b.bitcast(x, _WORD))
 float_of: Callable[[int], float] = _primitive(

@@ -18,8 +18,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .feature import Feature
-from .jit import Floats, Indices, Ints, float_of, kernel, word_at
-from .keys import ABSENT, CATEGORY, KINDS, LIST, MISSING, NUMBER, bag_span, key_number
+from .jit import Floats, Indices, Ints, float_of, kernel, prefetch, word_at
+from .keys import ABSENT, CATEGORY, KINDS, LIST, MISSING, NUMBER, address, bag_span, key_number
 
 NO_ROW, MISSING_ROW, UNKNOWN_ROW, FIRST_ROW = -1, 0, 1, 2
 _END = np.iinfo(np.int64).max
@@ -54,10 +54,25 @@ def sorted_index(keys: Ints) -> tuple[Ints, Indices]:
 
 
 @kernel
+def _bucket(key: int, size: int) -> int:
+    return (max(key - 2, 0) >> 31) * (_BUCKETS_PER_KEY * size + 1) >> 31
+
+
+@kernel
+def approach(
+    keys_wanted: Ints, keys: Ints, buckets: Indices, start: int, first_bucket: int, size: int
+) -> None:
+    """Fetch what `find` will read. With no branch to mispredict, these cache misses overlap."""
+    for row in range(len(keys_wanted)):
+        prefetch(
+            address(keys) + 8 * (start + buckets[first_bucket + _bucket(keys_wanted[row], size)])
+        )
+
+
+@kernel
 def find(key: int, keys: Ints, buckets: Indices, start: int, first_bucket: int, size: int) -> int:
     """The place of `key` among the `size` keys from `start`, or -1."""
-    bucket = ((key - 2) >> 31) * (_BUCKETS_PER_KEY * size + 1) >> 31
-    at = start + buckets[first_bucket + bucket]
+    at = start + buckets[first_bucket + _bucket(key, size)]
     at += keys[at] < key  # without a branch: this is the step that would be mispredicted
     while keys[at] < key:
         at += 1
@@ -102,6 +117,8 @@ def _look_up(
     for feature in range(len(plan)):
         column, kind, size = plan[feature, 0], plan[feature, 1], plan[feature, 2]
         start, first_bucket = plan[feature, 3], plan[feature, 4]
+        if kind == CATEGORY:
+            approach(cells[:, column], keys, buckets, start, first_bucket, size)
         for row in range(len(cells)):
             key, share = cells[row, column], 0.0
             if ABSENT <= key <= MISSING:

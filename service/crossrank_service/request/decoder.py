@@ -35,6 +35,8 @@ class Query(msgspec.Struct, gc=False):
     """A checked request, ready to score."""
 
     request: Any
+    """As decoded. Only the request log reads it again."""
+    top_k: int | None
     keys: Keys
     ids: list[Any]
     """One for each candidate sent; UNSET where it had none."""
@@ -135,7 +137,7 @@ class Decoder:
             raise RequestError(
                 f"context.{error}: the candidates have this feature too; give it in one place"
             ) from None
-        query = Query(request, keys, ids, range(len(ids)))
+        query = Query(request, request.top_k, keys, ids, range(len(ids)))
         if request.order_by == "expected_value":
             query.bids = self._bids(request.candidates, len(ids))
         if some_absent and ids:

@@ -36,4 +36,4 @@ def rank(version: str, query: Query, probabilities: list[float]) -> Ranking:
         values = map(mul, bids, probabilities)
         results, key = list(map(Result, scored, ids, probabilities, values)), _BY_VALUE
     results.sort(key=key, reverse=True)  # stable, so ties stay in the order of their index
-    return Ranking(version, results[: query.request.top_k], query.absent or (), query.unknown or ())
+    return Ranking(version, results[: query.top_k], query.absent or (), query.unknown or ())

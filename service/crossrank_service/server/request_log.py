@@ -39,8 +39,11 @@ class RequestLog:
         self._thread = threading.Thread(target=self._run, name="request-log", daemon=True)
         self._thread.start()
 
+    def samples(self) -> bool:
+        return random.random() < self._sample
+
     def offer(self, engine: Engine, query: Query, scores: list[float], id_: bytes | None) -> None:
-        if not scores or random.random() >= self._sample:
+        if not scores:
             return
         if self._offered - self._taken > _MAX_WAITING_CANDIDATES:
             self._metrics.count("request_log_requests", "dropped")

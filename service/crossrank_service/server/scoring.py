@@ -99,6 +99,8 @@ class Scoring:
         except Exception as error:
             return self.fail(connection, form, error)
         request.body = b""
+        if not (self.log and self.log.samples()):
+            query.request = None  # its thousands of strings are freed fastest while still cached
         job = _Job(
             served.score, query.keys.cells, [], deadline,
             self, connection, request, form, served.engine, query, note, read, perf_counter(),
@@ -155,7 +157,7 @@ class _Job(msgspec.Struct, gc=False):
         scoring.metrics.answered(*times)
         scoring.metrics.set_queued(scoring.batcher.queued)
         self.connection.respond(200, body, headers)
-        if scoring.log:
+        if scoring.log and self.query.request:
             request_id = self.request.headers.get(b"x-request-id")
             scoring.log.offer(self.engine, self.query, self.scores, request_id)
 

@@ -102,7 +102,7 @@ def test_the_work_of_a_client_that_left_is_dropped(strict):
 
 
 def all_at_once(server, stack, bodies):
-    """Connections whose requests end together, as the server is stopped while their last bytes go."""
+    """Requests that end together: the server is stopped while their last bytes go."""
     wires = [stack.enter_context(Wire(server)).send(Wire.request(body)[:-1]) for body in bodies]
     for _ in range(30):  # each is a turn of its loop, in which it reads what was sent
         server.http.get("/healthz")
