@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossrank_service.bundle.config import Config, ConfigSource, read_config
 from crossrank_service.errors import ConfigError
 
 from .log.schema import LogSchema
+from .progress import say
 
 
 def resolve(
@@ -40,6 +41,23 @@ def resolve(
             name: each for name, each in live.features.items() if name not in unwanted
         }
     return Config.parse(raw)
+
+
+def for_warm_start(config: Config, live: Config, columns: Sequence[str]) -> Config:
+    """With the live version's features, provided that `config` says nothing against them."""
+    data = config.data
+    if (
+        config.model != live.model
+        or any(live.features.get(name) != each for name, each in config.features.items())
+        or live.features.keys() & data.context != set(live.data.context)
+        or live.features.keys() & data.ignore
+    ):
+        raise ConfigError("--warm-start needs the live version's [model], [features] and context")
+    known = {*live.features, *data.ignore, data.label, data.group, data.time}
+    if new := [name for name in columns if name not in known]:
+        say(f"left out, as a warm start adds no features: {', '.join(new)}")
+    data = data.model_copy(update={"ignore": (*data.ignore, *new), "context": live.data.context})
+    return config.model_copy(update={"data": data, "features": live.features})
 
 
 def as_toml(schema: LogSchema) -> str:

@@ -4,7 +4,6 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from crossrank_service.bundle.config import Config, ConfigSource
@@ -12,11 +11,11 @@ from crossrank_service.bundle.directory import ModelDirectory
 from crossrank_service.bundle.manifest import Manifest, no_pause
 from crossrank_service.encoder.feature import Feature
 from crossrank_service.encoder.vocabulary import Vocabulary
-from crossrank_service.errors import BundleError, ConfigError, DataError
+from crossrank_service.errors import BundleError, DataError
 from crossrank_service.tables.reader import Source
 
 from .bundle import write_bundle
-from .configuration import resolve
+from .configuration import for_warm_start, resolve
 from .log.dataset import Log, all_for
 from .log.example import make_requests
 from .log.fitting import FeatureFitter
@@ -51,7 +50,7 @@ def train(
     config = resolve(config_source, flags, live.config if live else None, warm_start)
     table = open_log(data, config)
     if previous:
-        config = _for_warm_start(config, previous, table.columns)
+        config = for_warm_start(config, previous.config, table.columns)
     schema = infer_schema(table, config)
     _tell(schema)
     config, features = (
@@ -68,8 +67,7 @@ def train(
         held_out = Log.for_validation(valid, config)
     vocabulary = _fit_vocabulary(log, features, config, previous)
 
-    with TemporaryDirectory(prefix="crossrank-") as folder:
-        train_rows, valid_rows = Spool(Path(folder, "train")), Spool(Path(folder, "valid"))
+    with Spool() as train_rows, Spool() as valid_rows:
         for each in {log, held_out}:
             each.spool(vocabulary, train_rows, valid_rows)
         train_rows.check("training")
@@ -115,23 +113,6 @@ def _live(directory: ModelDirectory, warm_start: bool) -> tuple[Manifest | None,
     with suppress(BundleError):
         return Manifest.read(directory.bundle()), None
     return None, None
-
-
-def _for_warm_start(config: Config, previous: Trained, columns: Sequence[str]) -> Config:
-    old = previous.config
-    if (config.model, config.features, config.data.context) != (
-        old.model,
-        old.features,
-        old.data.context,
-    ):
-        raise ConfigError("--warm-start needs the live version's [model], [features] and context")
-    data = config.data
-    known = {*config.features, *data.ignore, data.label, data.group, data.time}
-    if new := [name for name in columns if name not in known]:
-        say(f"left out, as a warm start cannot add features: {', '.join(new)}")
-    return config.model_copy(
-        update={"data": data.model_copy(update={"ignore": (*data.ignore, *new)})}
-    )
 
 
 def _tell(schema: LogSchema) -> None:

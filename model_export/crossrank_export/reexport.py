@@ -4,7 +4,6 @@ import copy
 import json
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 
@@ -31,8 +30,7 @@ def export(path: Path, valid: Source, rank: int | None, version: str | None = No
     old = Manifest.read(source, verify=no_pause)
     model = Trained.load(source, old)
     requests = [probe["request"] for probe in json.loads((source / PROBES).read_bytes())]
-    with TemporaryDirectory(prefix="crossrank-") as folder:
-        rows = Spool(Path(folder, "valid"))
+    with Spool() as rows:
         Log.for_validation(valid, old.config).spool(model.vocabulary, rows, rows)
         rows.check("validation")
         before = measure_model(TunedGraph(source / GRAPHS["fp32"]), model, rows)

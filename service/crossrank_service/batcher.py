@@ -70,10 +70,12 @@ class Batcher:
     def _take_turn(self) -> None:
         self._waiting = False
         now = perf_counter()
-        jobs, parts = self._fill_tile(now)
-        if jobs:
-            self._score(jobs, parts, now)
-        self._turn = self._loop.call_soon(self._take_turn) if self._jobs else None
+        try:
+            jobs, parts = self._fill_tile(now)
+            if jobs:
+                self._score(jobs, parts, now)
+        finally:
+            self._turn = self._loop.call_soon(self._take_turn) if self._jobs else None
 
     def _fill_tile(self, now: float) -> tuple[list[Job], list[Ints]]:
         """Take whole small jobs, and a tile's worth of a large one, from the front."""

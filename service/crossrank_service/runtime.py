@@ -1,5 +1,8 @@
 """ONNX Runtime: a session on the provider that was asked for, and on no other."""
 
+import ctypes
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Literal
 
@@ -34,6 +37,8 @@ def open_session(graph: Path | bytes, provider: Provider = "cpu") -> ort.Inferen
             "replace onnxruntime with onnxruntime-gpu"
         )
     try:
+        with redirect_stdout(sys.stderr):
+            ort.preload_dlls()  # finds CUDA and cuDNN where pip put them
         # TF32 moves probabilities by 1e-3. Fallback would go on to the CPU, at load or mid-run.
         providers = [(_CUDA, {"use_tf32": "0"})]
         session = ort.InferenceSession(graph, options, providers, enable_fallback=False)
@@ -45,8 +50,6 @@ def open_session(graph: Path | bytes, provider: Provider = "cpu") -> ort.Inferen
 
 
 def _why_cuda_does_not_load() -> str:
-    import ctypes
-
     try:
         library = Path(ort.__file__).parent / "capi" / "libonnxruntime_providers_cuda.so"
         ctypes.CDLL("libcuda.so.1")

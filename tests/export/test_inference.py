@@ -58,6 +58,7 @@ COLUMNS = [
     ("site", ["one"] * ROWS, "is constant"),
     ("nothing", drawn("", "NA"), "is empty"),
     ("nested", [{"a": 1}] * ROWS, "is of type struct<a: int64>, which no feature takes"),
+    ("blob", [b"\xff"] * ROWS, "is of type binary, which no feature takes"),
     ("copy", np.where(random.random(ROWS) < 0.005, 1 - CLICK, CLICK), "gives the label away"),
     ("dwell", CLICK * random.lognormal(size=ROWS), "gives the label away"),
     (
@@ -72,6 +73,12 @@ COLUMNS = [
 def test_a_column_is_taken_for_what_it_is(name, values, verdict):
     schema = infer({name: values})
     assert (schema.left_out.get(name) or schema.config.features[name].type) == verdict
+
+
+def test_a_stray_word_among_counts_is_a_bad_row_and_not_a_category():
+    counts = random.lognormal(3, 1.5, ROWS).astype(int).astype(str)
+    counts[70] = "#DIV/0!"
+    assert infer({"n1": counts}).config.features["n1"].type == "number"
 
 
 def test_namibia_survives_among_country_codes_only():

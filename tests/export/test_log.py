@@ -70,17 +70,15 @@ def test_counts_are_exact_over_many_merges():
     assert np.array_equal(found, (values[counts >= 5], counts[counts >= 5]))
 
 
-def test_a_spool_larger_than_its_window_gives_every_row_once_with_its_own_tokens(
-    tmp_path, monkeypatch
-):
+def test_a_spool_larger_than_its_window_gives_every_row_once_with_its_own_tokens(monkeypatch):
     monkeypatch.setattr(spooling, "_WINDOW_BYTES", 8000)
-    spool = spooling.Spool(tmp_path / "rows")
-    for block in np.arange(1000).reshape(10, 100):
-        codes = Codes(
-            np.arange(100, dtype="i4")[:, None], np.ones((100, 1), "f4"), block.astype("i4")
-        )
-        spool.append(spooling.Rows(codes, np.zeros(100, "f4"), block))
-    batches = list(spool.shuffled(64, random))
+    with spooling.Spool() as spool:
+        for block in np.arange(1000).reshape(10, 100):
+            codes = Codes(
+                np.arange(100, dtype="i4")[:, None], np.ones((100, 1), "f4"), block.astype("i4")
+            )
+            spool.append(spooling.Rows(codes, np.zeros(100, "f4"), block))
+        batches = list(spool.shuffled(64, random))
     assert all((each.codes.padded(0)[:, 0] == each.groups).all() for each in batches)
     assert sorted(np.concatenate([each.groups for each in batches])) == list(range(1000))
     assert len(set(batches[0].groups // 100)) > 1

@@ -7,17 +7,18 @@ import numpy as np
 import pytest
 
 import crossrank
+from crossrank_export.synthetic import CONFIG
 from crossrank_service.bundle.directory import ModelDirectory
 from crossrank_service.bundle.manifest import Manifest
 from crossrank_service.errors import ConfigError
 from tests.harness import CROSSRANK, read_rows, run, wait_for, write_rows
 
-QUICK = {"train": {"max_epochs": 1}}
+QUICK = {"train": {"max_epochs": 1, "trials": 1}}
 
 
 @pytest.fixture
 def quick(tmp_path):
-    (tmp_path / "quick.toml").write_text("[train]\nmax_epochs = 1\n")
+    (tmp_path / "quick.toml").write_text("[train]\nmax_epochs = 1\ntrials = 1\n")
     return tmp_path / "quick.toml"
 
 
@@ -52,6 +53,11 @@ def test_a_later_training_keeps_the_live_columns_unless_given_others(own_model, 
     assert len(ModelDirectory(own_model).versions()) == 2
     with pytest.raises(ConfigError, match="--warm-start needs"):
         trained(ignore=["device"], warm_start=True)
+
+
+def test_a_warm_start_takes_the_partial_config_that_the_live_version_had(own_model, ads):
+    outcome = crossrank.train(ads / "test.csv", own_model, config=CONFIG | QUICK, warm_start=True)
+    assert outcome.promoted
 
 
 def test_killed_crowded_or_out_of_space_trainings_leave_the_model_usable(own_model, ads, quick):

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,16 @@ def test_ranker_takes_numpy_values_and_a_catalogue(ranker, model):
     assert (
         by_index(crossrank.Ranker.load(model, catalog=items).rank(None, ["a1", "a2"])) == expected
     )
+
+
+@pytest.mark.parametrize(
+    "unused",
+    [b"\xdc\xff", datetime.now(UTC), np.int64(1), {1, 2}, object()],
+    ids=lambda v: type(v).__name__,
+)
+def test_ranker_takes_any_python_value_in_an_unused_column(ranker, unused):
+    rows = [{"click": unused, "request_id": [unused], "price": 5}, {"price": 7}]
+    assert ranker.rank(None, rows) == ranker.rank(None, [{"price": 5}, {"price": 7}])
 
 
 def test_evaluate_gives_the_same_from_a_frame_and_the_command_line(model, ads):

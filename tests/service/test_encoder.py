@@ -124,7 +124,7 @@ def test_nan_is_missing_in_a_file_and_an_error_in_a_request():
         (["1,234.5", "1,234"], [1234.5, 1234]),
         (["1.234,5", "1.234"], [1234.5, 1234]),
         (["1 234,5", "\N{MINUS SIGN}2"], [1234.5, -2]),
-        (["$5.50", "(2.50)", "12%"], [5.5, -2.5, 0.12]),
+        (["$5.50", "(2.50)", "3-", "12%", "\uff14\u00a0000"], [5.5, -2.5, -3, 0.12, 4000]),
     ],
 )
 def test_a_columns_numbers_are_read_in_the_one_format_that_fits_them_all(texts, numbers):
@@ -187,6 +187,12 @@ def test_any_text_has_one_meaning_in_objects_columns_and_files(feature, values):
 def test_any_number_has_one_meaning_as_a_number_and_as_text(values):
     texts = list(map(repr, values))
     assert sent(NUMBER, *values) == sent(NUMBER, *texts) == filed(NUMBER, *texts)
+
+
+@seeded
+@given(st.from_regex(r"-?[0-9]{0,9}\.?[0-9]{1,9}", fullmatch=True))
+def test_a_decimal_as_text_is_the_number_that_python_reads(text):
+    assert sent(NUMBER, text) == sent(NUMBER, float(text))
 
 
 @seeded

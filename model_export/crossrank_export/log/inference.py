@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -17,6 +18,7 @@ from crossrank_service.encoder.spelling import (
     DATE_FORMATS,
     PLAIN,
     POINT_FORMATS,
+    SpellingError,
     is_blank,
     readings,
 )
@@ -43,8 +45,10 @@ class Column:
 
     @property
     def is_readable(self) -> bool:
-        kind = self.values.type.value_type if is_list(self.values) else self.values.type
-        return not pa.types.is_nested(kind)
+        try:
+            return self._encoded is not None
+        except (pa.ArrowException, SpellingError):
+            return False
 
     @cached_property
     def _encoded(self) -> pa.DictionaryArray:
@@ -88,13 +92,19 @@ class Column:
     def formats(self) -> dict[str, NDArray[np.float64]]:
         """Each number or date format that all values fit, or else almost all, with the numbers."""
         texts = [text for text in self.counts if not is_blank(text)]
+        first = texts[:9]
+
+        def fitting_some(forms: Iterable[str]) -> list[str]:
+            return [form for form in forms if any(readings([text], [form]) for text in first)]
+
         numbers = [*self.named_formats, *POINT_FORMATS, *COMMA_FORMATS]
-        found = readings(texts, numbers) or readings(texts, DATE_FORMATS)
-        if not found and self._has_word(_QUANTITY_WORDS) | ("." in "".join(texts[:50])):
+        forms = fitting_some(numbers) or fitting_some(DATE_FORMATS)
+        found = readings(texts, forms)
+        if not found and 2 * sum(bool(readings([text], forms)) for text in first) > len(first):
             # A stray word among numbers is a bad row to report, not a reason to change the type.
-            fitting = [text for text in texts if readings([text], numbers)]
+            fitting = [text for text in texts if readings([text], forms)]
             if sum(map(self.counts.__getitem__, fitting)) >= _ALMOST_ALL * self.counts.total():
-                texts, found = fitting, readings(fitting, numbers)
+                texts, found = fitting, readings(fitting, forms)
         by_format = {}
         for form, values in found.items() if texts else ():
             known = dict(zip(texts, values, strict=True))

@@ -57,6 +57,10 @@ def infer_schema(table: Table, config: Config) -> LogSchema:
     configs, left_out = {}, {}
     for name in names:
         column = columns[name]
+        if name in wanted and not column.is_readable:
+            raise DataError(
+                f"column {name!r} is of type {column.values.type}, which no feature takes"
+            )
         if name in config.features:
             configs[name] = config.features[name]
         elif reason := _reason_to_leave_out(column, name == data.item):

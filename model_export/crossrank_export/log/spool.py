@@ -1,10 +1,12 @@
 """Encoded rows on disk, read back in order or shuffled, in bounded memory."""
 
+import os
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from io import BytesIO
-from pathlib import Path
+from tempfile import TemporaryFile, gettempdir
+from typing import Self
 
 import numpy as np
 
@@ -44,12 +46,20 @@ def joined(parts: Sequence[Rows]) -> Rows:
 
 
 class Spool:
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir()
-        self._folder = folder
-        self._blocks = self._bytes = self._rows = 0
+    """Its file has no name, so not even a kill leaves it behind."""
+
+    def __init__(self) -> None:
+        self._file = TemporaryFile(buffering=0)  # noqa: SIM115
+        self._ends = [0]
+        self._blocks = self._rows = 0
         self._clicks = 0
         self._all: Rows | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
 
     def __len__(self) -> int:
         return self._rows
@@ -64,12 +74,15 @@ class Spool:
         for array in (*rows.codes, rows.labels, rows.groups):
             np.save(block, array)
         try:
-            self._bytes += (self._folder / str(self._blocks)).write_bytes(block.getbuffer())
+            unwritten = block.getbuffer()
+            while unwritten:
+                unwritten = unwritten[self._file.write(unwritten) :]
         except OSError as error:
             raise DataError(
-                f"cannot keep the encoded rows in {self._folder}: {error.strerror}; "
+                f"cannot keep the encoded rows in {gettempdir()}: {error.strerror}; "
                 "set TMPDIR to a folder with more room"
             ) from None
+        self._ends.append(self._file.tell())
         self._blocks += 1
         self._rows += len(rows)
         self._clicks += int(rows.labels.sum())
@@ -88,8 +101,9 @@ class Spool:
         return other
 
     def _block(self, number: int) -> Rows:
-        with (self._folder / str(number)).open("rb") as file:
-            index, amount, rows, labels, groups = (np.load(file) for _ in range(5))
+        start, end = self._ends[number : number + 2]
+        block = BytesIO(os.pread(self._file.fileno(), end - start, start))
+        index, amount, rows, labels, groups = (np.load(block) for _ in range(5))
         return Rows(Codes(index, amount, rows), labels, groups)
 
     def __iter__(self) -> Iterator[Rows]:
@@ -102,7 +116,7 @@ class Spool:
 
     def shuffled(self, batch_rows: int, random: np.random.Generator) -> Iterator[Rows]:
         """Every row once. Blocks from all over the log are mixed, a window at a time."""
-        windows = 1 if self._all else min(-(-self._bytes // _WINDOW_BYTES), self._blocks)
+        windows = 1 if self._all else min(-(-self._ends[-1] // _WINDOW_BYTES), self._blocks)
         if windows == 1 and self._all is None:
             self._all = joined(list(self))
         for blocks in np.array_split(random.permutation(self._blocks), windows):

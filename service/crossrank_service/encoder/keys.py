@@ -28,7 +28,7 @@ KINDS = {"category": CATEGORY, "number": NUMBER, "list": LIST, "text": TEXT}
 MAX_BAG_BYTES = 16_384
 
 # A feature's row of `rules`: these, then (spelling's hash, key) pairs up to a zero.
-KIND, SEPARATOR, ALIAS_LENGTHS, ALIASES = range(4)
+KIND, SEPARATOR, PLAIN_DECIMALS, ALIAS_LENGTHS, ALIASES = range(5)
 
 _BREAK, _ACCENT, _FIRST_UNSPACED = 0, 1, 0x2E80
 
@@ -115,6 +115,23 @@ def number_key(number: float) -> int:
 
 
 @kernel
+def _decimal_key(start: int, end: int) -> int:
+    """`-12.5` and the like. Up to 15 digits, one division rounds as Python's `float` does."""
+    sign = -1.0 if byte_at(start) == ord("-") else 1.0
+    whole = digits = 0
+    divisor = 0.0
+    for at in range(start + (sign < 0), end):
+        digit = byte_at(at) - ord("0")
+        if byte_at(at) == ord(".") and not divisor:
+            divisor = 1.0
+        elif 0 <= digit <= 9 and digits < 15:
+            whole, digits, divisor = 10 * whole + digit, digits + 1, 10 * divisor
+        else:
+            return RESPELL
+    return number_key(sign * whole / max(divisor, 1.0)) if digits else RESPELL
+
+
+@kernel
 def key_number(key: int) -> float:
     return float_of(key - 2)
 
@@ -195,7 +212,9 @@ def string_key(
     key = category_key(start, end, rules, feature)
     if kind == CATEGORY or key == MISSING:
         return key, out
-    if kind == NUMBER or end - start > MAX_BAG_BYTES:
+    if kind == NUMBER:
+        return (_decimal_key(start, end) if rules[feature, PLAIN_DECIMALS] else RESPELL), out
+    if end - start > MAX_BAG_BYTES:
         return RESPELL, out
     if kind == TEXT:
         after = _text_tokens(start, end, letters, out)
@@ -225,11 +244,12 @@ def make_rules(features: Sequence[Feature]) -> Ints:
     for feature in features:
         aliases = {spelling: hash_text(truth) for spelling, truth in BOOLEANS.items()}
         aliases = aliases if feature.boolean else {}
-        if feature.type != "number":
-            aliases |= dict.fromkeys(feature.missing, MISSING)
+        is_error = {"NaN", "nan"} if feature.type == "number" else set()
+        aliases |= {spelling: MISSING for spelling in feature.missing if spelling not in is_error}
+        plain = feature.format == Feature.model_fields["format"].default
         lengths = sum({1 << min(len(spelling.encode()), 62) for spelling in aliases})
         pairs = [each for spelling, key in aliases.items() for each in (hash_text(spelling), key)]
-        rows.append([KINDS[feature.type], ord(feature.separator), lengths, *pairs])
+        rows.append([KINDS[feature.type], ord(feature.separator), plain, lengths, *pairs])
     width = max(map(len, rows)) + 1
     return np.array([row + [0] * (width - len(row)) for row in rows], np.int64)
 

@@ -36,7 +36,7 @@ from .spelling import respell
 NOT_SENT = b""
 """In a column, stands for a value that its candidate did not bring."""
 
-_NOT_SENT, _NIL, _BOOL, _INT, _HUGE, _FLOAT, _STRING, _ARRAY, _MAP = range(9)
+_NOT_SENT, _NIL, _BOOL, _INT, _HUGE, _FLOAT, _STRING, _ARRAY, _MAP, _OTHER = range(10)
 _UNUSED, _SCRATCH_WORDS = -1, 4
 _IN_BOTH, _SOME_ABSENT = 1 << 20, 1 << 21
 
@@ -70,8 +70,10 @@ def _read(at: int) -> tuple[int, int, int]:
         return _MAP if tag < 0x90 else _ARRAY, tag & 15, at
     if tag <= 0xC3:
         return _NIL if tag == 0xC0 else _BOOL, tag & 1, at
-    if tag == 0xC4:
+    if tag == 0xC4 and not byte_at(at):
         return _NOT_SENT, 0, at + 1
+    if tag < 0xCB or 0xD4 <= tag <= 0xD8:  # bytes or a datetime, from Python, in an unused field
+        return _OTHER, 0, at
     if tag == 0xCB:
         return _FLOAT, _big_endian(at, 8), at + 8
     if tag <= 0xD3:
@@ -89,9 +91,12 @@ def _read(at: int) -> tuple[int, int, int]:
 
 @kernel
 def _skip(at: int) -> int:
+    """Where the value after the next one is, or 0."""
     left = 1
     while left:
         kind, size, at = _read(at)
+        if kind == _OTHER:
+            return 0
         at += size * (kind == _STRING)
         left += size * (kind == _ARRAY) + 2 * size * (kind == _MAP) - 1
     return at
@@ -181,6 +186,8 @@ def _read_map(
         field += 1
         if feature == _UNUSED:
             at = _skip(at)
+            if not at:
+                break
             continue
         if rows:
             _, _, at = _read(at)
@@ -256,7 +263,7 @@ class PackedEncoder:
         and whether the request may leave a feature out altogether."""
         try:
             packed = self._pack((context, candidates))
-        except OverflowError:
+        except (OverflowError, TypeError, RecursionError):
             raise NeedsRespellingError from None
         cells = np.zeros((rows + 1, len(self._rules)), np.int64)
         # A number given for a text is spelled in up to three times its packed size.

@@ -3,7 +3,9 @@
 import ast
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -25,6 +27,7 @@ DATE_FORMATS = (ISO, *(day + hour for day in _DAYS for hour in _HOURS))
 
 _NOT_A_NUMBER = {each.casefold() for each in (*MISSING_SPELLINGS, "", "None", "NaT", "-")}
 _DECORATION = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys("$€£¥"))
+_ACCOUNTANTS_MINUS = re.compile(r"\((.+)\)|(.+)-")
 _LARGEST = 1e300
 
 
@@ -55,17 +58,16 @@ def _reader(form: str) -> Callable[[str], float]:
         return read_date
 
     decimal = form[-2]
-    groups = " '\u2019\u00a0\u202f" + (form[1] if len(form) == 7 else "")
+    groups = " '\u2019" + (form[1] if len(form) == 7 else "")
     whole = rf"(?:[1-9]\d{{0,2}}(?:(?:[{groups}]\d\d)*[{groups}]\d{{3}})+|\d*)"
     pattern = re.compile(rf"[-+]?(?:{whole}(?:[{decimal}]\d*)?(?:e[-+]?\d+)?|inf|infinity)", re.I)
     to_plain = str.maketrans({decimal: "."} | dict.fromkeys(groups))
 
     def read_number(text: str) -> float:
-        text = text.translate(_DECORATION).strip()
-        scale = 1
-        if text[:1] + text[-1:] == "()":  # an accountant's minus
-            text, scale = text[1:-1], -1
-        scale *= 100 if text.endswith("%") else 1
+        text = unicodedata.normalize("NFKC", text[:500]).translate(_DECORATION).strip()
+        if accountants_minus := _ACCOUNTANTS_MINUS.fullmatch(text):
+            text = "-" + (accountants_minus[1] or accountants_minus[2])
+        scale = 100 if text.endswith("%") else 1
         text = text.removesuffix("%").strip()
         if len(text) > 400 or not pattern.fullmatch(text):
             raise ValueError(text)
@@ -142,6 +144,9 @@ def respell(feature: Feature, value: Any) -> str | float | None:
 
 def _number(feature: Feature, value: str | float) -> float | None:
     number = value
+    if isinstance(number, str) and feature.format == PLAIN and "_" not in number:
+        with suppress(ValueError):  # the usual case, ten times as fast
+            number = float(number)
     if isinstance(number, str):
         if is_blank(number) and number.strip().casefold() != "nan":
             return None

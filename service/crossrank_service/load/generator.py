@@ -5,7 +5,7 @@ It is written on httptools because a general client costs more for each request 
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
@@ -16,20 +16,23 @@ import httptools
 import numpy as np
 import uvloop
 
-_MAX_CONNECTIONS, _PATIENCE_SECONDS, _NO_ANSWER = 512, 10, 0
+_MAX_CONNECTIONS, _PATIENCE_SECONDS, _NO_ANSWER = 900, 10, 0
 
 
 @dataclass
 class Timings:
     seconds: float = 0
-    statuses: Counter[int] = field(default_factory=Counter)
-    """0 counts the requests that got no answer."""
-    answers: list[tuple[float, float]] = field(default_factory=list)
-    """For each 200: when it was due, by `perf_counter`, and how long after that it came."""
+    answers: list[tuple[int, float, float]] = field(default_factory=list)
+    """Each request's status (0 for none), when it was due by `perf_counter`, and its latency."""
+
+    @property
+    def statuses(self) -> Counter[int]:
+        return Counter(status for status, _, _ in self.answers)
 
     def summary(self) -> dict[str, float]:
-        found = {"requests_per_second": len(self.answers) / self.seconds}
-        latencies = [latency for _, latency in self.answers]
+        """The rate and the latencies are those of the 200s."""
+        latencies = [latency for status, _, latency in self.answers if status == 200]
+        found = {"requests_per_second": len(latencies) / self.seconds}
         for name, share in (("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("max", 1)):
             if latencies:
                 found[f"{name}_ms"] = 1000 * float(np.quantile(latencies, share))
@@ -62,9 +65,7 @@ class _Client(asyncio.Protocol):
 
     def _finish(self, status: int) -> None:
         if self.due is not None:
-            self._timings.statuses[status] += 1
-            if status == 200:
-                self._timings.answers.append((self.due, time.perf_counter() - self.due))
+            self._timings.answers.append((status, self.due, time.perf_counter() - self.due))
             self.due = None
             self._on_free(self)
 
@@ -85,7 +86,7 @@ class _Load:
         self._timings = Timings()
         self._idle: list[_Client] = []
         self._connecting: set[asyncio.Task[None]] = set()
-        self._overdue: list[float] = []
+        self._overdue: deque[float] = deque()
         self._unanswered, self._repeat_until = 0, 0.0
 
     def _send(self, due: float) -> None:
@@ -112,7 +113,7 @@ class _Load:
                 ssl=secure or None,
             )
         except OSError:
-            self._timings.statuses[_NO_ANSWER] += 1
+            self._timings.answers.append((_NO_ANSWER, due, 0))
             self._unanswered -= 1
             return
         client.due = due
@@ -122,7 +123,7 @@ class _Load:
         self._unanswered -= 1
         self._idle.append(client)
         if self._overdue:
-            self._send(self._overdue.pop(0))
+            self._send(self._overdue.popleft())
         elif (now := time.perf_counter()) < self._repeat_until:
             self._send(now)
 
@@ -135,6 +136,7 @@ class _Load:
         else:
             for due in start + np.arange(0, seconds, 1 / rate):
                 # Timers fire on whole milliseconds, which would count against the server.
+                await asyncio.sleep(0)
                 while (early := due - time.perf_counter()) > 0:
                     await asyncio.sleep(max(early - 0.002, 0))
                 self._send(due)
@@ -142,7 +144,7 @@ class _Load:
         while self._unanswered and time.perf_counter() < start + seconds + _PATIENCE_SECONDS:
             await asyncio.sleep(0.001)
         self._timings.seconds = time.perf_counter() - start
-        self._timings.statuses += Counter({_NO_ANSWER: self._unanswered + len(self._overdue)})
+        self._timings.answers += [(_NO_ANSWER, start, 0)] * (self._unanswered + len(self._overdue))
         for client in self._idle:
             client.transport.close()
         await asyncio.sleep(0)

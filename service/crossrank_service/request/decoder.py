@@ -1,13 +1,14 @@
 """A request, as JSON or as Python values, to a `Query`; or an error that names the place."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
+from types import NoneType
 from typing import Any, NoReturn
 
 import msgspec
 import numpy as np
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
 from ..catalog import Catalog
 from ..encoder.feature import Feature
@@ -197,17 +198,23 @@ class Decoder:
             if value is not UNSET:
                 context[attribute] = _respell(feature, value, f"context.{feature.name}")
             for name in {feature.name, "id" if feature.name == self._item else feature.name}:
-                if values := list(self._respell_column(request.candidates, feature, name)):
+                if values := self._respell_column(request.candidates, feature, name):
                     columns[self.schema.attributes[name]] = values
         return context, columns
 
-    def _respell_column(self, candidates: Any, feature: Feature, name: str) -> Iterator[Any]:
+    def _respell_column(self, candidates: Any, feature: Feature, name: str) -> list[Any]:
         values = self._column(candidates, name)
-        for at, value in enumerate(values if values.count(UNSET) < len(values) else ()):
+        types = set(map(type, values))
+        if types <= {UnsetType}:
+            return []
+        if feature.type == "category" and types <= {str, NoneType}:
+            return values
+        for at, value in enumerate(spelled := list(values)):
             try:
-                yield NOT_SENT if value is UNSET else respell(feature, value)
+                spelled[at] = NOT_SENT if value is UNSET else respell(feature, value)
             except SpellingError as error:
                 raise RequestError(f"{_place(candidates, at, name)}: {error}") from None
+        return spelled
 
     def _column(self, candidates: Any, name: str) -> list[Any]:
         read = attrgetter(self.schema.attributes[name])

@@ -166,7 +166,7 @@ class Connection(asyncio.Protocol):
     def respond(self, status: int, body: bytes, headers: bytes = JSON) -> None:
         """Answer the oldest request. `headers` are whole lines."""
         request, self.job = self._unanswered.popleft(), None
-        if self.closed:
+        if self._transport.is_closing():
             return
         last = not request.keep_alive or (self._last_one and not self._unanswered)
         if last:

@@ -135,6 +135,8 @@ class Infer:
         rows, width = (*tensor.shape, 1, 1)[:2]
         if rows > self._max_rows:
             raise TooLargeError(f"{place}: {rows:,} rows are over the limit of {self._max_rows:,}")
+        if not width:
+            raise RequestError(f"{place}: a row needs at least one value")
         if tensor.datatype != "BYTES" and tensor.datatype not in _DTYPES:
             raise RequestError(f"{place}: the datatype is not BYTES, BOOL or a number's")
         try:

@@ -64,7 +64,7 @@ class RequestLog:
                 )
                 self._metrics.count("request_log_requests", "written")
                 self._failing = False
-            except OSError as error:
+            except Exception as error:  # whatever it is, the next entry gets its try
                 self._metrics.count("request_log_requests", "failed")
                 if not self._failing:
                     log("the request log cannot be written", logging.ERROR, cause=str(error))
