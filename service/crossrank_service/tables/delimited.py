@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from crossrank_service.errors import DataError
-from crossrank_service.tables import files
-from crossrank_service.tables.dialect import sniff
-from crossrank_service.tables.layout import Layout
+from ..errors import DataError
+from . import files
+from .dialect import sniff
+from .layout import Layout
 
 # The csv module's default of 128 KiB would refuse long values that Arrow reads.
 csv.field_size_limit(max(csv.field_size_limit(), 16 << 20))

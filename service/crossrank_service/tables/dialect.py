@@ -9,8 +9,8 @@ from itertools import islice
 from statistics import mode
 from typing import TextIO
 
-from crossrank_service.tables.layout import Layout
-from crossrank_service.tables.names import match
+from .layout import Layout
+from .names import match
 
 _DELIMITERS = ",\t;|\x01"
 _SAMPLE_LINES = 100

@@ -12,8 +12,8 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from crossrank_service.errors import DataError
-from crossrank_service.tables.layout import Layout
+from ..errors import DataError
+from .layout import Layout
 
 BLOCK_CHARACTERS = 8 << 20
 """Text is parsed this much at a time, which bounds memory whatever the file's size."""

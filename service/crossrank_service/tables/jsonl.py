@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crossrank_service.errors import DataError
-from crossrank_service.tables import files
-from crossrank_service.tables.layout import Layout
+from ..errors import DataError
+from . import files
+from .layout import Layout
 
 _Record = dict[str, msgspec.Raw]
 _decode = msgspec.json.Decoder(_Record).decode

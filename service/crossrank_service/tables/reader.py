@@ -12,13 +12,13 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from crossrank_service.errors import DataError, suggest
-from crossrank_service.tables import files
-from crossrank_service.tables.delimited import DelimitedFile
-from crossrank_service.tables.jsonl import JsonLinesFile
-from crossrank_service.tables.layout import Layout
-from crossrank_service.tables.names import match
-from crossrank_service.tables.typed import Frame, ParquetFile, plain
+from ..errors import DataError, suggest
+from . import files
+from .delimited import DelimitedFile
+from .jsonl import JsonLinesFile
+from .layout import Layout
+from .names import match
+from .typed import Frame, ParquetFile, plain
 
 _INDEX_OR_UNNAMED = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 

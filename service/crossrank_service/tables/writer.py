@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from crossrank_service.errors import DataError
+from ..errors import DataError
 
 _Batches = Iterable[dict[str, pa.Array]]
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
