@@ -43,8 +43,7 @@ def defaults(data):
         ]
         by_seed = ", ".join(f"{each['auc']:.4f}" for each in found)
         cost = multiply_adds(ModelDirectory(runs[0][0]).bundle())
-        slowest = f"{max(seconds for _, seconds in runs):.0f} s"
-        rows.append([name, *map("{:.4f}".format, means), by_seed, cost, slowest])
+        rows.append([name, *map("{:.4f}".format, means), by_seed, cost, f"{runs[0][1]:.0f} s"])
     head = [
         "Data",
         "AUC",
@@ -52,7 +51,7 @@ def defaults(data):
         "Predicted / observed",
         "AUC by seed",
         "Multiply-adds",
-        "Slowest run",
+        "Seed 0's run",
     ]
     print_table(head, rows)
 

@@ -33,7 +33,7 @@ from .rig import (
 )
 from .workload import Workload, requests_for
 
-_SCORED_ROWS, _ROUNDS = 1_000_000, 3
+_SCORED_ROWS, _ROUNDS, _HEAD_BYTES = 1_000_000, 3, 6000
 
 
 def columns_of(request):
@@ -51,7 +51,7 @@ def as_text(row):
 
 
 def binary_tensors(request):
-    """The body and headers of an Open Inference Protocol request, padded to one header length."""
+    """The body of an Open Inference Protocol request, padded to one header length."""
     inputs, data = [], []
     for name, values in (
         {k: [v] for k, v in request["context"].items()} | columns_of(request)
@@ -68,7 +68,7 @@ def binary_tensors(request):
         inputs[-1]["parameters"] = {"binary_data_size": len(raw)}
         data.append(raw)
     head = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}})
-    return head.ljust(4096).encode() + b"".join(data)
+    return head.ljust(_HEAD_BYTES).encode() + b"".join(data)
 
 
 def over_http(server, name, model, data, integer_ids):
@@ -92,7 +92,7 @@ def over_http(server, name, model, data, integer_ids):
         def measure():
             url, headers = (
                 f"{server.url}/v2/models/{name}/infer",
-                {"Inference-Header-Content-Length": "4096"},
+                {"Inference-Header-Content-Length": str(_HEAD_BYTES)},
             )
             with server.running():
                 timings = generate(url, bodies, 1, connections=16, headers=headers)
@@ -101,7 +101,7 @@ def over_http(server, name, model, data, integer_ids):
 
         return measure
 
-    some = requests(100)
+    some = json.loads(json.dumps(requests(100)))  # each with objects of its own, as a caller's are
     return {
         **{
             f"JSON objects, {size:,}": posting(size, requests(size), size)

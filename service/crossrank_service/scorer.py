@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .encoder.embedding import Embeddings
-from .encoder.jit import Floats, Indices, Ints, kernel, prefetch, word_at
-from .encoder.keys import ABSENT, MISSING, address, bag_span
+from .encoder.jit import Floats, Indices, Ints, address, kernel, prefetch, word_at
+from .encoder.keys import ABSENT, MISSING, bag_span
 from .encoder.vocabulary import FIRST_ROW, MISSING_ROW, NO_ROW, UNKNOWN_ROW, Codes, Vocabulary
 from .runtime import TunedGraph
 

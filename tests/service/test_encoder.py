@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from crossrank_service.encoder.columns import ColumnEncoder
 from crossrank_service.encoder.embedding import Embeddings
 from crossrank_service.encoder.feature import Feature
-from crossrank_service.encoder.keys import MISSING, hash_text
+from crossrank_service.encoder.hashing import hash_text
+from crossrank_service.encoder.keys import MISSING
 from crossrank_service.encoder.vocabulary import Vocabulary
 from crossrank_service.errors import DataError, RequestError
 from crossrank_service.request.decoder import Decoder

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from crossrank_service.bundle.config import DataConfig
 from crossrank_service.encoder.columns import as_numbers, group_keys, located
 from crossrank_service.encoder.feature import Feature
+from crossrank_service.encoder.hashing import mix
 from crossrank_service.encoder.jit import Floats, Ints, kernel, shift_right, word_at
-from crossrank_service.encoder.keys import Keys, bag_span, mix
+from crossrank_service.encoder.keys import Keys, bag_span
 from crossrank_service.errors import DataError
 from crossrank_service.tables.reader import Batch, Table
 

@@ -21,6 +21,7 @@ _DRAFT, _NAME = ".draft-", "%Y%m%d-%H%M%S"
 class ModelDirectory:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
+        self.current = self.path / "CURRENT"
 
     def versions(self) -> list[str]:
         """Oldest first."""
@@ -114,7 +115,7 @@ class ModelDirectory:
         live = self.live()
         if live and live != version:
             replace_text(self.path / "PREVIOUS", f"{live}\n")
-        replace_text(self.path / "CURRENT", f"{version}\n")
+        replace_text(self.current, f"{version}\n")
 
     def prune(self, keep: int) -> None:
         """Delete the oldest versions past `keep`, but not the live, the previous or the newest."""

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from ..errors import DataError
 from ..tables.reader import Batch
 from .feature import BOOLEANS, Feature
-from .jit import Indices, Ints, kernel
-from .keys import MISSING, RESPELL, Keys, address, make_letters, make_rules, number_key, string_key
+from .jit import Indices, Ints, address, kernel
+from .keys import MISSING, RESPELL, Keys, make_rules, number_key, string_key
 from .spelling import PLAIN, SpellingError, is_blank, read_numbers, respell
+from .text import make_letters
 
 _ANY_CATEGORY = Feature(name="", type="category")
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .feature import Feature
-from .jit import LANES, Floats, Indices, Ints, blend_lanes, kernel
-from .keys import address
+from .jit import LANES, Floats, Indices, Ints, address, blend_lanes, kernel
 from .vocabulary import NO_ROW, Codes
 
 

@@ -87,3 +87,8 @@ blend_lanes: Callable[[int, int, float, int, float], None] = _primitive(
     numba.void(_I, _I, _F, _I, _F), _blend
 )
 """target = a * a_weight + b * b_weight, on `LANES` floats at three addresses."""
+
+
+@kernel
+def address(array: np.ndarray) -> int:
+    return np.int64(array.ctypes.data)  # type: ignore[return-value]

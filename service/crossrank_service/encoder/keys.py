@@ -8,19 +8,18 @@
 | number       | its bits, plus 2                                          |
 | list or text | where its tokens' hashes lie in memory, and how many      |
 
-The hashes are part of the bundle format: changing one orphans every vocabulary. A value that
-needs more than these kernels know gives `RESPELL`, and goes through `spelling.py` first.
+A value that these kernels cannot read gives `RESPELL`, and goes through `spelling.py` first.
 """
 
-import unicodedata
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from .feature import BOOLEANS, Feature
-from .jit import Indices, Ints, bits_of, byte_at, float_of, kernel, set_word, shift_right, word_at
+from .hashing import hash_bytes, hash_text
+from .jit import Indices, Ints, bits_of, byte_at, float_of, kernel, set_word
+from .text import text_tokens
 
 ABSENT, MISSING, RESPELL = 0, 1, -1
 CATEGORY, NUMBER, LIST, TEXT = range(4)
@@ -30,41 +29,12 @@ MAX_BAG_BYTES = 16_384
 # A feature's row of `rules`: these, then (spelling's hash, key) pairs up to a zero.
 KIND, SEPARATOR, PLAIN_DECIMALS, ALIAS_LENGTHS, ALIASES = range(5)
 
-_BREAK, _ACCENT, _FIRST_UNSPACED = 0, 1, 0x2E80
-
 
 class Keys(NamedTuple):
     cells: Ints
     """[rows, features + 1]. The last column is the row's place in the catalogue, or 0."""
     tokens: object = None
     """The memory that list and text cells point into: hold it as long as `cells` is in use."""
-
-
-@kernel
-def mix(x: int) -> int:
-    x = (x ^ shift_right(x, 32)) * 0x2545F4914F6CDD1D
-    x = (x ^ shift_right(x, 29)) * 0x369DEA0F31A53F85
-    return x ^ shift_right(x, 32)
-
-
-@kernel
-def _as_key(x: int) -> int:
-    return shift_right(x, 2) + 2
-
-
-@kernel
-def hash_bytes(start: int, end: int) -> int:
-    state = (end - start + 1) * 0x1C69B3F74AC4AE35
-    if end - start < 8:
-        last = 0
-        for at in range(start, end):
-            last = last << 8 | byte_at(at)
-    else:
-        while end - start > 8:
-            state = mix(state ^ word_at(start))
-            start += 8
-        last = word_at(end - 8)
-    return _as_key(mix(state ^ last))
 
 
 @kernel
@@ -162,48 +132,6 @@ def list_tokens(start: int, end: int, rules: Ints, feature: int, out: int) -> in
 
 
 @kernel
-def _next_letter(at: int, letters: Indices) -> tuple[int, int]:
-    point = byte_at(at)
-    size = 1 + (point >= 0xC0) + (point >= 0xE0) + (point >= 0xF0)
-    if size > 1:
-        point &= 0x7F >> size
-        for following in range(at + 1, at + size):
-            point = point << 6 | byte_at(following) & 0x3F
-    return (int(letters[point]) if point < len(letters) else point), at + size
-
-
-@kernel
-def _text_tokens(at: int, end: int, letters: Indices, out: int) -> int:
-    """Each word and its trigrams; in scripts without spaces, each character and each pair."""
-    word = gram = unspaced = 0
-    while at < end or word:
-        letter = _BREAK
-        if at < end:
-            letter, at = _next_letter(at, letters)
-        if letter == _ACCENT:
-            continue
-        if _BREAK < letter < _FIRST_UNSPACED:
-            gram = (gram << 21 | letter) & 0x7FFFFFFFFFFFFFFF
-            if word:
-                set_word(out, _as_key(mix(gram)))
-                out += 8
-            word, unspaced = mix(word + letter) | 1, 0
-            continue
-        if word:
-            set_word(out, _as_key(word))
-            set_word(out + 8, _as_key(mix(gram << 21 & 0x7FFFFFFFFFFFFFFF)))
-            out += 16
-        if letter != _BREAK:
-            set_word(out, _as_key(mix(-letter)))
-            out += 8
-            if unspaced:
-                set_word(out, _as_key(mix(-(unspaced << 21 | letter))))
-                out += 8
-        word, gram, unspaced = 0, 0, letter
-    return out
-
-
-@kernel
 def string_key(
     start: int, end: int, rules: Ints, feature: int, letters: Indices, out: int
 ) -> tuple[int, int]:
@@ -217,26 +145,12 @@ def string_key(
     if end - start > MAX_BAG_BYTES:
         return RESPELL, out
     if kind == TEXT:
-        after = _text_tokens(start, end, letters, out)
+        after = text_tokens(start, end, letters, out)
     elif byte_at(start) == ord("["):
         return RESPELL, out
     else:
         after = list_tokens(start, end, rules, feature, out)
     return bag_key(out, after), after
-
-
-@kernel
-def address(array: np.ndarray) -> int:
-    return np.int64(array.ctypes.data)  # type: ignore[return-value]
-
-
-@kernel
-def _hash_array(text: np.ndarray) -> int:
-    return hash_bytes(address(text), address(text) + len(text))
-
-
-def hash_text(text: str) -> int:
-    return _hash_array(np.frombuffer(text.encode(), np.uint8))
 
 
 def make_rules(features: Sequence[Feature]) -> Ints:
@@ -252,25 +166,3 @@ def make_rules(features: Sequence[Feature]) -> Ints:
         rows.append([KINDS[feature.type], ord(feature.separator), plain, lengths, *pairs])
     width = max(map(len, rows)) + 1
     return np.array([row + [0] * (width - len(row)) for row in rows], np.int64)
-
-
-def make_letters(features: Sequence[Feature]) -> Indices:
-    return _letters() if any(each.type == "text" for each in features) else np.zeros(0, np.int32)
-
-
-@cache
-def _letters() -> Indices:
-    """Each character in lower case without its accents, by Unicode 3.2 for every Python alike."""
-    unicode = unicodedata.ucd_3_2_0
-
-    def fold(character: str) -> int:
-        if "\u0300" <= character <= "\u036f":
-            return _ACCENT
-        if unicode.category(character)[0] in "PZ" or unicode.category(character) in ("Cc", "Cf"):
-            return _BREAK
-        base, *marks = list(unicode.normalize("NFKD", character))
-        if all("\u0300" <= mark <= "\u036f" for mark in marks):
-            character = base
-        return ord(character.casefold()[0]) if character != " " else _BREAK
-
-    return np.array([fold(chr(point)) for point in range(0x10000)], np.int32)

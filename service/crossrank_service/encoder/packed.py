@@ -12,7 +12,8 @@ import msgspec
 import numpy as np
 
 from .feature import Feature
-from .jit import Indices, Ints, byte_at, float_of, kernel, set_byte
+from .hashing import hash_bytes, hash_text
+from .jit import Indices, Ints, address, byte_at, float_of, kernel, set_byte
 from .keys import (
     ABSENT,
     KIND,
@@ -21,17 +22,14 @@ from .keys import (
     NUMBER,
     RESPELL,
     Keys,
-    address,
     bag_key,
-    hash_bytes,
-    hash_text,
     list_tokens,
-    make_letters,
     make_rules,
     number_key,
     string_key,
 )
 from .spelling import respell
+from .text import make_letters
 
 NOT_SENT = b""
 """In a column, stands for a value that its candidate did not bring."""

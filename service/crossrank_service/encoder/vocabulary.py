@@ -18,8 +18,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .feature import Feature
-from .jit import Floats, Indices, Ints, float_of, kernel, prefetch, word_at
-from .keys import ABSENT, CATEGORY, KINDS, LIST, MISSING, NUMBER, address, bag_span, key_number
+from .jit import Floats, Indices, Ints, address, float_of, kernel, prefetch, word_at
+from .keys import ABSENT, CATEGORY, KINDS, LIST, MISSING, NUMBER, bag_span, key_number
 
 NO_ROW, MISSING_ROW, UNKNOWN_ROW, FIRST_ROW = -1, 0, 1, 2
 _END = np.iinfo(np.int64).max

@@ -27,7 +27,7 @@ def read_rows(
         with located(batch, feature["name"]) as column:
             if feature["type"] == "number":
                 numbers = as_numbers(column, formats)[0].tolist()
-                values = [int(each) if each % 1 == 0 else each for each in numbers]
+                values = [None if n != n else int(n) if n % 1 == 0 else n for n in numbers]
             elif is_list(column):
                 values = column.to_pylist()
             else:

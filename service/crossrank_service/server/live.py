@@ -46,7 +46,8 @@ class Live:
         self._directory = ModelDirectory(settings.model)
         self._last_good = shared / "last-good-version"
         self._catalogs = CatalogCache(settings.catalog, shared) if settings.catalog else None
-        self._seen = self._state()
+        self._refused: Path | None = None
+        self._seen: tuple[Hashable, ...] = self._state()
         self._directory.check_usable()
         if (
             settings.model.is_dir()
@@ -62,11 +63,11 @@ class Live:
     def _start(self) -> None:
         try:
             self._refresh(self._directory.live(), no_pause)
-        except CrossrankError as error:
+        except CrossrankError:
             # A worker that replaces a dead one serves what its fellows do, whatever CURRENT says.
             if not self._last_good.exists():
                 raise
-            self._report(error)
+            self._seen = (None,)  # so that it is tried again, and watched
             self._refresh(self._last_good.read_text(encoding="utf-8"), no_pause)
 
     def follow(self) -> None:
@@ -90,10 +91,12 @@ class Live:
             del outgoing
 
     def _update(self) -> None:
+        version, self._refused = self._directory.live(), None
         try:
-            self._refresh(self._directory.live(), _let_requests_through)
+            self._refresh(version, _let_requests_through)
         except CrossrankError as error:
-            if self.served or self._directory.live():
+            self._refused = self._directory.path / (version or "")
+            if self.served or version:
                 self._report(error)
             if self.served:  # the catalogue, or the accepted columns, may have changed all the same
                 self._refresh(self.served.engine.version, _let_requests_through)
@@ -104,11 +107,13 @@ class Live:
         log("version refused", logging.ERROR, cause=str(error), still_serving=serving)
 
     def _state(self) -> tuple[Hashable, ...]:
-        """Changes with anything that a reload depends on; a half-copied version's files too."""
-        path, version = self._directory.path, self._directory.live()
-        files = sorted(path.joinpath(version).glob("*")) if version else []
+        """Changes with anything that a reload depends on; a half-copied version's files too.
+
+        It is taken between requests, five times a second, so it is a few system calls as a rule.
+        """
         catalog = self._settings.catalog and stamp(self._settings.catalog)
-        return version, stamp(path), *map(stamp, files), catalog
+        refused = sorted(self._refused.glob("*")) if self._refused else []
+        return *map(stamp, (self._directory.path, self._directory.current, *refused)), catalog
 
     def _refresh(self, version: str | None, pause: Pause) -> None:
         settings, before = self._settings, self.served and self.served.engine
