@@ -145,16 +145,15 @@ def cost_of_metrics(workload, server):
     """Every call that the server makes for them, against its whole time for a request."""
     engine = Engine(Model(ModelDirectory(workload.model).bundle()))
     with TemporaryDirectory() as folder:
-        metrics = Metrics(Path(folder))
+        metrics, now = Metrics(Path(folder)), time.perf_counter
         counts = metrics.feature_counts([each.name for each in workload.features])
 
         def best(work):
             return min(timeit.repeat(work, number=20, repeat=150)) / 20
 
         def each_request():
-            metrics.answered(*(time.perf_counter() for _ in range(6)))
             metrics.set_queued(1)
-            metrics.set_queued(0)
+            metrics.answered(0, now(), now(), now(), now(), now(), now())
 
         for size, a_tile in ((1, 32), (100, 3)):
             keys = [
@@ -172,7 +171,9 @@ def cost_of_metrics(workload, server):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--criteo", type=Path, help="as for bench.serving")
-    workload = Workload(parser.parse_args().criteo)
+    parser.add_argument("--no-swaps", action="store_true")
+    options = parser.parse_args()
+    workload = Workload(options.criteo)
     first = json.dumps(crossrank.Ranker.load(workload.model).example).encode()
     with Server.crossrank(workload.model, first) as server:
         rows = [
@@ -180,7 +181,8 @@ def main():
         ]
     print(f"On {workload.name}; {hardware()}")
     print_table(["", "Measured"], rows)
-    print_table(["", "Measured"], swaps(workload))
+    if not options.no_swaps:
+        print_table(["", "Measured"], swaps(workload))
 
 
 if __name__ == "__main__":

@@ -20,6 +20,8 @@ from .scorer import TILE_ROWS, Probabilities
 
 log = logging.getLogger("crossrank")
 
+_MOST_TURNS_GIVEN = 32
+
 Score = Callable[[Ints], Probabilities]
 
 
@@ -49,7 +51,8 @@ class Batcher:
         self._wait_seconds, self._tile_rows = wait_seconds, tile_rows
         self._loop = asyncio.get_running_loop()
         self._turn: asyncio.Handle | None = None
-        self._waiting = False
+        self._waiting = self._making_way = False
+        self._turns_given = 0
 
     def submit(self, job: Job) -> None:
         self._jobs.append(job)
@@ -67,8 +70,17 @@ class Batcher:
             self._turn.cancel()
         self._turn, self._waiting = self._loop.call_soon(self._take_turn), False
 
+    def make_way(self) -> None:
+        """Let the loop turn once more before the next tile, as it has other work that is quick."""
+        self._making_way = True
+
     def _take_turn(self) -> None:
         self._waiting = False
+        making_way, self._making_way = self._making_way, False
+        self._turns_given = self._turns_given + 1 if making_way else 0
+        if self._turns_given % _MOST_TURNS_GIVEN:
+            self._turn = self._loop.call_soon(self._take_turn)
+            return
         now = perf_counter()
         try:
             jobs, parts = self._fill_tile(now)

@@ -74,6 +74,19 @@ def test_a_small_request_goes_between_the_tiles_of_a_large_one():
     assert score.tiles[:3] == [100, 100, 110]
 
 
+def test_making_way_delays_a_tile_by_a_bounded_number_of_turns():
+    async def turns_until_scored():
+        batcher, turns = Batcher(), 0
+        batcher.submit(Job(Recorder(), [1]))
+        while batcher.queued:
+            batcher.make_way()
+            turns += 1
+            await asyncio.sleep(0)
+        return turns
+
+    assert asyncio.run(turns_until_scored()) == 32
+
+
 def test_a_late_request_is_never_scored():
     score = Recorder()
     late, timely = Job(score, [1, 2, 3], deadline=0), Job(score, [4])

@@ -42,6 +42,8 @@ class Handler(Protocol):
     max_body_bytes: int
     read_timeout_s: float
 
+    def connected(self) -> None: ...
+
     def handle(self, connection: "Connection", request: Request) -> None:
         """Call `connection.respond` once, now or later. Never raises."""
 
@@ -53,6 +55,7 @@ class Connection(asyncio.Protocol):
         """What the handler is scoring for this client; abandoned if the client leaves."""
         self.closed = False
         self._handler: Handler = app_state["handler"]
+        self._handler.connected()
         self._loop = asyncio.get_running_loop()
         self._parser: Any = httptools.HttpRequestParser(self)
         self._reading: Request | None = None

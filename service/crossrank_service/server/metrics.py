@@ -11,6 +11,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,7 @@ def _observe(values: Values, row: int, value: float) -> None:
 @kernel
 def _answered(
     values: Values,
+    queued: int,
     start: float,
     read: float,
     decoded: float,
@@ -64,6 +66,7 @@ def _answered(
     end: float,
 ) -> None:
     values[_STATUS, 0] += 1
+    values[_OTHER, 0] = queued
     _observe(values, _REQUEST, end - start)
     _observe(values, _DECODE, decoded - read)
     _observe(values, _QUEUE, batched - decoded)
@@ -88,8 +91,10 @@ class Metrics:
         self._values = self._mapped(f"{self._name}.values", (_OTHER + 1, 32))
         self._other = self._values[_OTHER].data
         self._counts: dict[tuple[str, ...], Values] = {}
+        self.answered = partial(_answered, self._values)
+        """A 200: the candidates still queued, and when it reached each stage."""
         spare = np.zeros_like(self._values)  # compile now, not during the first request
-        _answered(spare, *[0.0] * 6)
+        _answered(spare, 0, *[0.0] * 6)
         _scored(spare, np.zeros(1))
 
     def _mapped(self, name: str, shape: tuple[int, int]) -> Values:
@@ -98,10 +103,6 @@ class Metrics:
         array = np.memmap(draft, np.float64, "r+", shape=shape).view(np.ndarray)
         draft.rename(self._folder / name)
         return array
-
-    def answered(self, *times: float) -> None:
-        """A 200, with when it began, was read, decoded, batched, scored and sent."""
-        _answered(self._values, *times)
 
     def refused(self, status: int) -> None:
         self._values[_STATUS, _STATUSES.index(status)] += 1

@@ -26,6 +26,11 @@ class Router:
         self._scoring, self._app = scoring, app
         self._infer = inference_protocol.Infer(settings)
 
+    def connected(self) -> None:
+        # The loop accepts one connection a turn. With a tile in every turn, a burst of them would
+        # wait in the kernel, where not even a 429 reaches them.
+        self._scoring.batcher.make_way()
+
     def handle(self, connection: Connection, request: Request) -> None:
         path, _, query = request.url.partition(b"?")
         form = RANK if path == b"/rank" else self._infer if self._infer.route(path) else None

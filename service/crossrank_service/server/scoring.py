@@ -154,8 +154,7 @@ class _Job(msgspec.Struct, gc=False):
         body, headers = self.form.encode(self.engine.version, self.query, self.scores, self.note)
         # Counted first, so that a client that has its answer finds it in the next scrape.
         times = self.request.started, self.read, self.decoded, scored_from, scored, perf_counter()
-        scoring.metrics.answered(*times)
-        scoring.metrics.set_queued(scoring.batcher.queued)
+        scoring.metrics.answered(scoring.batcher.queued, *times)
         self.connection.respond(200, body, headers)
         if scoring.log and self.query.request:
             request_id = self.request.headers.get(b"x-request-id")
