@@ -43,7 +43,9 @@ else:
     else:
         model = DCN([], features, cross_parameterization="matrix", **shape)
     model.compile("adam", "binary_crossentropy")
-    predict = model
+
+    def predict(rows):
+        return model(rows.float())
 
     def as_shipped():
         model.fit(columns, labels, batch_size=BATCH, verbose=0)
