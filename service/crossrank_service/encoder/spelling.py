@@ -145,7 +145,7 @@ def respell(feature: Feature, value: Any) -> str | float | None:
 def _number(feature: Feature, value: str | float) -> float | None:
     number = value
     if isinstance(number, str) and feature.format == PLAIN and "_" not in number:
-        with suppress(ValueError):  # the usual case, ten times as fast
+        with suppress(ValueError):  # the usual case, without the search for a format
             number = float(number)
     if isinstance(number, str):
         if is_blank(number) and number.strip().casefold() != "nan":

@@ -1,8 +1,8 @@
 """Prometheus metrics, exact across workers.
 
 Each worker adds to a memory-mapped array of its own, which outlives it, and a scrape sums them.
-prometheus-client's multiprocess mode takes a lock for each value, which would cost a small
-request a third of its time; here it only writes the page.
+prometheus-client only writes the page: its multiprocess mode takes a lock and a Python call for
+each value, and every candidate's probability is one.
 """
 
 import json
