@@ -162,6 +162,12 @@ def test_text_ignores_case_accents_and_punctuation():
     assert len(first) == 2 + len("cafe") + len("shoes")
 
 
+@pytest.mark.parametrize("value", [False, 127, 65535, 2**64 - 1, -(2**63), "a b c", "鞋a鞋a"])
+def test_tokens_stay_inside_their_buffer_for_the_densest_values(value):
+    spelled = str(value).lower()
+    assert sent(TEXT, *[value] * 1000, form="columns") == sent(TEXT, spelled) * 1000
+
+
 def test_unseen_words_and_chinese_share_tokens_with_their_neighbours():
     for one, near, far in (("running", "runner", "kettle"), ("跑步鞋", "男士跑步", "咖啡机")):
         one, near, far = map(set, sent(TEXT, one, near, far))

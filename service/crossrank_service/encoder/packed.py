@@ -264,8 +264,9 @@ class PackedEncoder:
         except (OverflowError, TypeError, RecursionError):
             raise NeedsRespellingError from None
         cells = np.zeros((rows + 1, len(self._rules)), np.int64)
-        # A number given for a text is spelled in up to three times its packed size.
-        tokens = np.empty(_SCRATCH_WORDS + 3 * len(packed) * self._has_bags, np.int64)
+        # The worst case is `false` given for a text: one byte, and six tokens.
+        most = 2 * len(packed) + 4 * cells.size if self._has_bags else 0
+        tokens = np.empty(_SCRATCH_WORDS + most, np.int64)
         outcome = _unpack(
             np.frombuffer(packed, np.uint8), cells, tokens, self._fields, self._rules, self._letters
         )

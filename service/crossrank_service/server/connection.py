@@ -1,8 +1,8 @@
 """One client connection: whole requests in, whole responses out, within limits.
 
 This is the protocol class that uvicorn runs, on the httptools parser. uvicorn's own makes a task,
-a scope and several events for each request, which costs as much as ranking one candidate does;
-it also sets no time limit on an upload, and reports a lost client only to a task that is waiting.
+a scope and several events for each request, which a small ranking request would feel; it also
+reports a lost client only to a task that is waiting.
 """
 
 import asyncio
@@ -62,7 +62,8 @@ class Connection(asyncio.Protocol):
         self._unanswered: deque[Request] = deque()
         self._other_bytes = 0
         """Bytes received since the head began, or since the body last grew."""
-        self._last_one, self._paused = server_state.lame_duck, False
+        self._last_one = server_state.lame_duck
+        self._paused = self._handling = False
         self._expires = perf_counter() + self._handler.read_timeout_s
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -159,6 +160,7 @@ class Connection(asyncio.Protocol):
     def _accept(self, request: Request) -> None:
         self._unanswered.append(request)
         if len(self._unanswered) == 1 and not self._paused:
+            self._handling = True
             self._handler.handle(self, request)
         else:  # pipelined: answers go out in order, so it waits, and so does the client
             self._transport.pause_reading()
@@ -168,7 +170,7 @@ class Connection(asyncio.Protocol):
 
     def respond(self, status: int, body: bytes, headers: bytes = JSON) -> None:
         """Answer the oldest request. `headers` are whole lines."""
-        request, self.job = self._unanswered.popleft(), None
+        request, self.job, self._handling = self._unanswered.popleft(), None, False
         if self._transport.is_closing():
             return
         last = not request.keep_alive or (self._last_one and not self._unanswered)
@@ -187,12 +189,13 @@ class Connection(asyncio.Protocol):
             self._loop.call_soon(self._take_next)
 
     def _take_next(self) -> None:
-        if self.closed:
+        if self.closed or self._handling:
             return
         if not self._unanswered:
             self._paused = False
             self._resume(b"")
         elif not self._transport.get_write_buffer_size():
+            self._handling = True
             self._handler.handle(self, self._unanswered[0])
         elif perf_counter() > self._unanswered[0].started + self._handler.read_timeout_s:
             self._transport.abort()  # it sends requests and reads no answers

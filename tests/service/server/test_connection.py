@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 from contextlib import ExitStack
 
 import pytest
@@ -34,6 +35,16 @@ def test_pipelined_requests_are_answered_in_order(server):
     with Wire(server) as wire:
         wire.send(b"".join(requests) + Wire.request(SMALL) * 50)
         assert [wire.response()[0] for _ in range(53)] == [200, 400, 200] + [200] * 50
+
+
+def test_a_client_that_reads_late_gets_each_answer_once(server):
+    many = json.dumps({"candidates": [{"id": "x" * 1000}] * 10_000}).encode()
+    with Wire(server) as wire:
+        wire.send(Wire.request(many))
+        wire.socket.recv(1, socket.MSG_PEEK)  # the answer has begun, and has filled the buffers
+        wire.send(Wire.request(SMALL) + Wire.request(b"{") + Wire.request(SMALL))
+        assert [wire.response()[0] for _ in range(4)] == [200, 200, 400, 200]
+    assert "Traceback" not in server.stderr
 
 
 def test_a_request_may_come_byte_by_byte_in_chunks_or_with_an_offer_to_upgrade(server):
