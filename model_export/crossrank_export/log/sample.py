@@ -19,12 +19,12 @@ class Thinner:
         self._limit, self._bar = limit, 1.0
         self._random = np.random.default_rng(0)
         self._kept: list[tuple[np.ndarray, dict[str, pa.Array]]] = []
-        self.rows = 0
+        self._rows = 0
 
     def add(self, columns: dict[str, pa.Array], rows: int) -> None:
-        self.rows += rows
+        self._rows += rows
         self._kept.append(self._thin(self._random.random(rows), columns))
-        if self.rows * self._bar > 2 * self._limit:
+        if self._rows * self._bar > 2 * self._limit:
             self._lower_the_bar()
 
     def parts(self) -> list[dict[str, pa.Array]]:
@@ -33,7 +33,7 @@ class Thinner:
         return [columns for _, columns in self._kept]
 
     def _lower_the_bar(self) -> None:
-        self._bar = self._limit / max(self.rows, self._limit)
+        self._bar = self._limit / max(self._rows, self._limit)
         self._kept = [self._thin(*each) for each in self._kept]
 
     def _thin(
@@ -52,7 +52,6 @@ class Sample:
             thinner.add(batch.columns | {label: pa.array(reader.read(batch))}, len(batch))
         reader.check_both_classes()
         parts = thinner.parts()
-        self.log_rows = thinner.rows
         self.columns = {name: _joined([part[name] for part in parts]) for name in parts[0]}
         self.labels: Floats = self.columns.pop(label).to_numpy()
 
