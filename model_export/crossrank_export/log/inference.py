@@ -11,13 +11,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from crossrank_service.encoder.columns import as_text, is_list
-from crossrank_service.encoder.feature import BOOLEANS, MISSING_SPELLINGS, FeatureType
-from crossrank_service.encoder.jit import Floats, Ints
-from crossrank_service.encoder.spelling import (
+from crossrank_service.encoder.feature import (
+    BOOLEANS,
     COMMA_FORMATS,
-    DATE_FORMATS,
+    MISSING_SPELLINGS,
+    NUMBER_FORMATS,
     PLAIN,
     POINT_FORMATS,
+    FeatureType,
+)
+from crossrank_service.encoder.jit import Floats, Ints
+from crossrank_service.encoder.spelling import (
+    DATE_FORMATS,
     SpellingError,
     is_blank,
     readings,
@@ -97,7 +102,7 @@ class Column:
         def fitting_some(forms: Iterable[str]) -> list[str]:
             return [form for form in forms if any(readings([text], [form]) for text in first)]
 
-        numbers = [*self.named_formats, *POINT_FORMATS, *COMMA_FORMATS]
+        numbers = [*self.named_formats, *NUMBER_FORMATS]
         forms = fitting_some(numbers) or fitting_some(DATE_FORMATS)
         found = readings(texts, forms)
         if not found and 2 * sum(bool(readings([text], forms)) for text in first) > len(first):
@@ -170,7 +175,7 @@ class Column:
     def _is_quantity(self) -> bool:
         numbers = self._numbers[~np.isnan(self._numbers)]
         distinct = np.unique(numbers)
-        if not self.formats.keys() & {*POINT_FORMATS, *COMMA_FORMATS}:
+        if not self.formats.keys() & {*NUMBER_FORMATS}:
             return True
         if (distinct % 1).any():
             return not self._has_word("id code version", last=True)
@@ -224,7 +229,7 @@ def choose_format(column: Column, all_columns: list[Column]) -> str | None:
     """
     fits = column.formats
     settled = {
-        frozenset(each.formats.keys() & {*POINT_FORMATS, *COMMA_FORMATS})
+        frozenset(each.formats.keys() & {*NUMBER_FORMATS})
         for each in all_columns
         if pa.types.is_string(each.values.type) and each.formats and each.type == "number"
     }

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from crossrank_service.bundle.config import Config
 from crossrank_service.encoder.columns import as_numbers, located
-from crossrank_service.encoder.feature import Feature, FeatureConfig
-from crossrank_service.encoder.spelling import PLAIN, SpellingError, respell
+from crossrank_service.encoder.feature import PLAIN, Feature, FeatureConfig
+from crossrank_service.encoder.spelling import SpellingError, respell
 from crossrank_service.errors import ConfigError, DataError
 from crossrank_service.request.schema import is_valid_name
 from crossrank_service.tables.reader import Source, Table

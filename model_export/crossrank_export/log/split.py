@@ -38,7 +38,7 @@ def _latest(table: Table, time: str, group: str | None, formats: list[str]) -> S
 
     def times_of(batch: Batch) -> NDArray[np.float64]:
         with located(batch, time) as column:
-            times, _ = as_numbers(column, formats)
+            times = as_numbers(column, formats)
         if np.isnan(times).any():
             place = batch.place(int(np.isnan(times).argmax()))
             raise DataError(f"{place}, column {time!r}: the time is missing")

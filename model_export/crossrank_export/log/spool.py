@@ -51,8 +51,7 @@ class Spool:
     def __init__(self) -> None:
         self._file = TemporaryFile(buffering=0)  # noqa: SIM115
         self._ends = [0]
-        self._blocks = self._rows = 0
-        self._clicks = 0
+        self._rows = self._clicks = 0
         self._all: Rows | None = None
 
     def __enter__(self) -> Self:
@@ -63,6 +62,10 @@ class Spool:
 
     def __len__(self) -> int:
         return self._rows
+
+    @property
+    def _blocks(self) -> int:
+        return len(self._ends) - 1
 
     @property
     def click_rate(self) -> float:
@@ -83,7 +86,6 @@ class Spool:
                 "set TMPDIR to a folder with more room"
             ) from None
         self._ends.append(self._file.tell())
-        self._blocks += 1
         self._rows += len(rows)
         self._clicks += int(rows.labels.sum())
 
@@ -94,10 +96,16 @@ class Spool:
                 "clicks and non-clicks; give more rows, or validation rows with --valid"
             )
 
+    def in_memory(self) -> Rows:
+        """Every row, read once and then kept."""
+        if self._all is None:
+            self._all = joined(list(self))
+        return self._all
+
     def with_labels(self, labels: Floats) -> "Spool":
         """The same rows, in memory, for `shuffled` to give with other labels."""
         other = copy(self)
-        other._all = replace(self._all or joined(list(self)), labels=labels)
+        other._all = replace(self.in_memory(), labels=labels)
         return other
 
     def _block(self, number: int) -> Rows:
@@ -117,10 +125,8 @@ class Spool:
     def shuffled(self, batch_rows: int, random: np.random.Generator) -> Iterator[Rows]:
         """Every row once. Blocks from all over the log are mixed, a window at a time."""
         windows = 1 if self._all else min(-(-self._ends[-1] // _WINDOW_BYTES), self._blocks)
-        if windows == 1 and self._all is None:
-            self._all = joined(list(self))
         for blocks in np.array_split(random.permutation(self._blocks), windows):
-            window = self._all or joined([self._block(number) for number in blocks])
+            window = self.in_memory() if windows == 1 else joined(list(map(self._block, blocks)))
             order = random.permutation(len(window))
             for some in np.array_split(order, max(round(len(window) / batch_rows), 1)):
                 yield window.take(some)

@@ -7,7 +7,7 @@ from crossrank_service.bundle.config import Config
 from crossrank_service.encoder.vocabulary import Vocabulary
 
 from ..graphs.tuned import sigmoid
-from ..log.spool import Rows, Spool, joined
+from ..log.spool import Rows, Spool
 from ..progress import say
 from ..trained import Trained
 from .calibration import calibrate, calibrated_loss
@@ -65,7 +65,7 @@ def _search(config: Config, vocabulary: Vocabulary, train: Spool, valid: Rows, t
 def _with_a_teacher(alone: Run, train: Spool, valid: Rows, team: Team) -> Run:
     """If a blend with the trees would validate better, train again on labels softened by them."""
     config, vocabulary = alone.model.config, alone.model.vocabulary
-    rows, own = joined(list(train)), logits_of(alone.model, valid)
+    rows, own = train.in_memory(), logits_of(alone.model, valid)
     on_train, on_valid = tree_logits(vocabulary.features, rows, valid, config.train.seed)
     shares = np.linspace(0, 1, 11)
     losses = [calibrated_loss(own + share * (on_valid - own), valid.labels) for share in shares]

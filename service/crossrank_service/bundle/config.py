@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, ValidationError, model_validator
 
-from ..encoder.feature import FeatureConfig, Frozen
+from ..encoder.feature import COMMA_FORMATS, POINT_FORMATS, FeatureConfig, Frozen
 from ..errors import ConfigError, suggest
 from ..tables.layout import Layout
 
@@ -32,8 +32,8 @@ class Reading(Layout):
     @property
     def formats(self) -> list[str]:
         """The number and date formats that the user named."""
-        by_decimal = {None: [], ".": ["1234.5", "1,234.5"], ",": ["1234,5", "1.234,5"]}
-        return by_decimal[self.decimal] + ([self.date_format] if self.date_format else [])
+        by_decimal = {None: (), ".": POINT_FORMATS, ",": COMMA_FORMATS}
+        return list(by_decimal[self.decimal]) + ([self.date_format] if self.date_format else [])
 
     def unless(self, source: ConfigSource) -> "Reading":
         """This, or else what another config says."""

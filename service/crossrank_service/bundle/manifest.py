@@ -55,10 +55,8 @@ class Manifest(Frozen):
                     "upgrade crossrank"
                 )
             sums = content.pop("checksums")
-            for name, expected in sums.items() if verify else ():
-                found = _content_sum(content) if name == MANIFEST else None
-                if (found or _file_sum(folder / name, verify or no_pause)) != expected:
-                    raise ValueError(f"{name} fails its checksum: it is truncated or altered")
+            if verify:
+                _verify(folder, content, sums, verify)
             return cls.model_validate(content)
         except OSError as error:
             cause = f"{Path(error.filename or MANIFEST).name}: {error.strerror}"
@@ -67,6 +65,13 @@ class Manifest(Frozen):
         except ValueError as error:
             cause = str(error)
         raise BundleError(f"version {folder.name} cannot be opened: {cause}")
+
+
+def _verify(folder: Path, content: dict[str, Any], sums: dict[str, str], pause: Pause) -> None:
+    for name, expected in sums.items():
+        found = _content_sum(content) if name == MANIFEST else _file_sum(folder / name, pause)
+        if found != expected:
+            raise ValueError(f"{name} fails its checksum: it is truncated or altered")
 
 
 def _content_sum(content: dict[str, Any]) -> str:

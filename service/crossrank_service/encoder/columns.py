@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from ..errors import DataError
 from ..tables.reader import Batch
-from .feature import BOOLEANS, Feature
+from .feature import BOOLEANS, PLAIN, Feature
 from .jit import Indices, Ints, address, kernel
 from .keys import MISSING, RESPELL, Keys, make_rules, number_key, string_key
-from .spelling import PLAIN, SpellingError, is_blank, read_numbers, respell
+from .spelling import SpellingError, is_blank, read_numbers, respell
 from .text import make_letters
 
 _ANY_CATEGORY = Feature(name="", type="category")
@@ -81,13 +81,13 @@ def as_text(column: pa.Array, separator: str | None = None) -> pa.Array:
     return column.cast(pa.string()).fill_null("")
 
 
-def as_numbers(column: pa.Array, prefer: Sequence[str]) -> tuple[NDArray[np.float64], str]:
-    """A column's numbers (NaN where missing; dates as seconds) and the format they were in."""
+def as_numbers(column: pa.Array, prefer: Sequence[str]) -> NDArray[np.float64]:
+    """A column's numbers (NaN where missing; dates as seconds)."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         micros = column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
-        return as_numbers(micros, prefer)[0] / 1e6, "iso"
+        return as_numbers(micros, prefer) / 1e6
     if not pa.types.is_string(column.type) and not pa.types.is_boolean(column.type):
-        return column.cast(pa.float64(), safe=False).fill_null(np.nan).to_numpy(), PLAIN
+        return np.asarray(column.cast(pa.float64(), safe=False).fill_null(np.nan))
     column = column.cast(pa.string())
     if not prefer or prefer[0] == PLAIN:
         try:
@@ -98,8 +98,8 @@ def as_numbers(column: pa.Array, prefer: Sequence[str]) -> tuple[NDArray[np.floa
     texts = distinct.dictionary.to_pylist()
     filled = [at for at, text in enumerate(texts) if not is_blank(text)]
     values = np.full(len(texts), np.nan)
-    values[filled], form = read_numbers([texts[at] for at in filled], prefer)
-    return values[distinct.indices.to_numpy()], form
+    values[filled] = read_numbers([texts[at] for at in filled], prefer)
+    return values.take(np.asarray(distinct.indices, np.intp))
 
 
 class LabelReader:
@@ -158,7 +158,7 @@ class ColumnEncoder:
                 continue
             with located(batch, feature.name) as column:
                 if feature.type == "number":
-                    numbers, _ = as_numbers(column, [*self._formats, feature.format])
+                    numbers = as_numbers(column, [*self._formats, feature.format])
                     _number_keys(np.clip(numbers, -1e300, 1e300), by_feature[at])
                     continue
                 text = as_text(column, feature.separator if feature.type == "list" else None)

@@ -6,6 +6,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 FeatureType = Literal["category", "number", "list", "text"]
 
+PLAIN = "1234.5"
+POINT_FORMATS, COMMA_FORMATS = (PLAIN, "1,234.5"), ("1234,5", "1.234,5")
+NUMBER_FORMATS = POINT_FORMATS + COMMA_FORMATS
 MISSING_SPELLINGS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan")
 _TRUE = ("true", "t", "yes", "y", "1")
 _FALSE = ("false", "f", "no", "n", "0")
@@ -54,7 +57,7 @@ class Feature(Frozen):
     serve_as: int | float | str | None = None
 
     separator: str = "|"
-    format: str = "1234.5"
+    format: str = PLAIN
     missing: tuple[str, ...] = MISSING_SPELLINGS
     boolean: bool = False
 

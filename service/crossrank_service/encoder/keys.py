@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .feature import BOOLEANS, Feature
+from .feature import BOOLEANS, PLAIN, Feature
 from .hashing import hash_bytes, hash_text
 from .jit import Indices, Ints, bits_of, byte_at, float_of, kernel, set_word
 from .text import text_tokens
@@ -160,7 +160,7 @@ def make_rules(features: Sequence[Feature]) -> Ints:
         aliases = aliases if feature.boolean else {}
         is_error = {"NaN", "nan"} if feature.type == "number" else set()
         aliases |= {spelling: MISSING for spelling in feature.missing if spelling not in is_error}
-        plain = feature.format == Feature.model_fields["format"].default
+        plain = feature.format == PLAIN
         lengths = sum({1 << min(len(spelling.encode()), 62) for spelling in aliases})
         pairs = [each for spelling, key in aliases.items() for each in (hash_text(spelling), key)]
         rows.append([KINDS[feature.type], ord(feature.separator), plain, lengths, *pairs])

@@ -12,11 +12,10 @@ from typing import Any
 
 import msgspec
 
-from .feature import MISSING_SPELLINGS, Feature
+from .feature import MISSING_SPELLINGS, NUMBER_FORMATS, PLAIN, Feature
 from .keys import MAX_BAG_BYTES
 
-PLAIN, ISO = "1234.5", "iso"
-POINT_FORMATS, COMMA_FORMATS = (PLAIN, "1,234.5"), ("1234,5", "1.234,5")
+ISO = "iso"
 _DAYS = (
     *("%Y/%m/%d", "%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y"),
     *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y"),
@@ -48,7 +47,7 @@ def is_blank(text: str) -> bool:
 @cache
 def _reader(form: str) -> Callable[[str], float]:
     """Reads one format, and raises ValueError for text in another."""
-    if form not in POINT_FORMATS + COMMA_FORMATS:
+    if form not in NUMBER_FORMATS:
 
         def read_date(text: str) -> float:
             text = text.strip().removesuffix(" UTC")
@@ -87,19 +86,17 @@ def readings(texts: Sequence[str], forms: Sequence[str]) -> dict[str, list[float
     return found
 
 
-def read_numbers(texts: Sequence[str], prefer: Sequence[str]) -> tuple[list[float], str]:
-    """The values of one column's `texts`, none of them blank, and the format that they are in.
+def read_numbers(texts: Sequence[str], prefer: Sequence[str]) -> list[float]:
+    """The values of one column's `texts`, none of them blank.
 
-    That is the first of `prefer` that fits, or else any other, provided that all that fit agree.
+    Their format is the first of `prefer` that fits, or else any other, if all that fit agree.
     """
     for form in (*prefer, PLAIN):
         if found := readings(texts, [form]):
-            return found[form], form
+            return found[form]
     # A number is not taken for a date, nor the reverse, once it is known which the column holds.
-    dates = [form not in POINT_FORMATS + COMMA_FORMATS for form in prefer]
-    forms = (() if any(dates) else POINT_FORMATS + COMMA_FORMATS) + (
-        DATE_FORMATS if all(dates) else ()
-    )
+    dates = [form not in NUMBER_FORMATS for form in prefer]
+    forms = (() if any(dates) else NUMBER_FORMATS) + (DATE_FORMATS if all(dates) else ())
     found = readings(texts, forms)
     if not found:
         fits = max((*prefer, *forms), key=lambda form: _fitting(texts, form))
@@ -114,11 +111,11 @@ def read_numbers(texts: Sequence[str], prefer: Sequence[str]) -> tuple[list[floa
                     else "`date_format` under [data] to one of them"
                 )
                 raise SpellingError(text, f'can be read as "{form}" or "{other}"; set {option}')
-    return values, form
+    return values
 
 
 def _kind_of(form: str) -> str:
-    return "number" if form in POINT_FORMATS + COMMA_FORMATS else "date"
+    return "number" if form in NUMBER_FORMATS else "date"
 
 
 def _fitting(texts: Sequence[str], form: str) -> int:
@@ -150,7 +147,7 @@ def _number(feature: Feature, value: str | float) -> float | None:
     if isinstance(number, str):
         if is_blank(number) and number.strip().casefold() != "nan":
             return None
-        number = math.nan if is_blank(number) else read_numbers([number], [feature.format])[0][0]
+        number = math.nan if is_blank(number) else read_numbers([number], [feature.format])[0]
     if isinstance(number, float) and not math.isfinite(number):
         raise SpellingError(value, "is not a finite number")
     return float(max(-_LARGEST, min(number, _LARGEST)))

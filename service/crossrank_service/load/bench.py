@@ -26,7 +26,7 @@ def read_rows(
     for feature in features:
         with located(batch, feature["name"]) as column:
             if feature["type"] == "number":
-                numbers = as_numbers(column, formats)[0].tolist()
+                numbers = as_numbers(column, formats).tolist()
                 values = [None if n != n else int(n) if n % 1 == 0 else n for n in numbers]
             elif is_list(column):
                 values = column.to_pylist()

@@ -160,13 +160,16 @@ class Connection(asyncio.Protocol):
     def _accept(self, request: Request) -> None:
         self._unanswered.append(request)
         if len(self._unanswered) == 1 and not self._paused:
-            self._handling = True
-            self._handler.handle(self, request)
+            self._handle_oldest()
         else:  # pipelined: answers go out in order, so it waits, and so does the client
             self._transport.pause_reading()
             self._paused = True
             if len(self._unanswered) == 1:
                 self._loop.call_soon(self._take_next)
+
+    def _handle_oldest(self) -> None:
+        self._handling = True
+        self._handler.handle(self, self._unanswered[0])
 
     def respond(self, status: int, body: bytes, headers: bytes = JSON) -> None:
         """Answer the oldest request. `headers` are whole lines."""
@@ -195,8 +198,7 @@ class Connection(asyncio.Protocol):
             self._paused = False
             self._resume(b"")
         elif not self._transport.get_write_buffer_size():
-            self._handling = True
-            self._handler.handle(self, self._unanswered[0])
+            self._handle_oldest()
         elif perf_counter() > self._unanswered[0].started + self._handler.read_timeout_s:
             self._transport.abort()  # it sends requests and reads no answers
         else:

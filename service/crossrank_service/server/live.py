@@ -15,7 +15,7 @@ from ..bundle.directory import ModelDirectory
 from ..bundle.manifest import Pause, no_pause
 from ..catalog import Catalog
 from ..encoder.jit import Ints
-from ..errors import BundleError, CrossrankError
+from ..errors import CrossrankError
 from ..files import replace_text, stamp
 from ..model import Engine, Model
 from ..scorer import TILE_ROWS, Probabilities
@@ -149,11 +149,9 @@ class Live:
     def _serve(self, engine: Engine) -> None:
         metrics = self._metrics
         counts = metrics.feature_counts([each.name for each in engine.model.manifest.features])
-        try:  # compiles the counting now, not during a request
-            example = engine.decoder.from_python({"candidates": [{}]})
-            engine.score(example.keys.cells, np.zeros_like(counts))
-        except CrossrankError as error:
-            raise BundleError(f"version {engine.version} does not run: {error}") from None
+        # Compiles the counting now, not during a request.
+        example = engine.decoder.from_python({"candidates": [{}]})
+        engine.score(example.keys.cells, np.zeros_like(counts))
 
         def score(cells: Ints) -> Probabilities:
             probabilities = engine.score(cells, counts)
