@@ -67,9 +67,7 @@ class Server:
         with (WORK / "servers.log").open("ab") as log:
             self.process = subprocess.Popen(
                 [*ON_SERVER_CORE, *(str(part).replace("{port}", str(port)) for part in command)],
-                env=os.environ
-                | {"OMP_NUM_THREADS": "1", "OTEL_SDK_DISABLED": "true"}
-                | (env or {}),
+                env=os.environ | {"OMP_NUM_THREADS": "1"} | (env or {}),
                 stdout=log,
                 stderr=log,
                 cwd=WORK,

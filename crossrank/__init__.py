@@ -6,6 +6,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+import crossrank_service  # noqa: F401 (turns telemetry off, before the caller loads ONNX Runtime)
+
 if TYPE_CHECKING:
     from crossrank_export.outcome import Outcome
     from crossrank_service.errors import CrossrankError

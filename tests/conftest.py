@@ -2,6 +2,7 @@ import os
 import shutil
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests load ONNX Runtime themselves
 
 import pytest
 

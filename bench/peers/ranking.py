@@ -5,6 +5,8 @@ from itertools import chain, cycle, repeat
 from operator import itemgetter
 from pathlib import Path
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 import numpy as np
 import onnxruntime as ort
 import orjson

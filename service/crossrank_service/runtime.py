@@ -15,6 +15,8 @@ from .errors import ProviderError
 Provider = Literal["cpu", "cuda"]
 _CUDA = "CUDAExecutionProvider"
 
+ort.disable_telemetry_events()  # for a program that loaded ONNX Runtime before crossrank
+
 
 def has_int8_dot_product() -> bool:
     """Without these instructions, 8-bit products are slow and their sums saturate."""
