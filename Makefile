@@ -23,7 +23,7 @@ bench: $(VENV)/.train,bench
 
 # Numba's compiled kernels.
 clean:
-	find crossrank service model_export -name '*.nb[ic]' -delete
+	rm -rf service/*/__pycache__/kernels-* model_export/*/__pycache__/kernels-*
 
 # The stamp's name lists the extras to install.
 $(VENV)/.%: pyproject.toml constraints.txt

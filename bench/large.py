@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 import crossrank
-from crossrank_export.synthetic import CONFIG, SyntheticAds
-from crossrank_service.bundle.directory import ModelDirectory
-from crossrank_service.bundle.manifest import Manifest
+from crossrank_export.dataset.synthetic import CONFIG, SyntheticAds
+from crossrank_service.model.directory import ModelDirectory
+from crossrank_service.model.manifest import Manifest
 from crossrank_service.tables.writer import write_table
 
 from .rig import CROSSRANK, WORK, hardware, print_table

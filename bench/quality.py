@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 import crossrank
-from crossrank_export.reexport import export
-from crossrank_service.bundle.directory import ModelDirectory
-from crossrank_service.bundle.manifest import Manifest
-from crossrank_service.model import Engine, Model
+from crossrank_export.release.reexport import export
+from crossrank_service.model.directory import ModelDirectory
+from crossrank_service.model.manifest import Manifest
+from crossrank_service.model.version import ModelVersion
+from crossrank_service.serving.servable import Servable
 
 from .datasets import SETS, split, trained
 from .rig import hardware, print_table
@@ -70,25 +71,25 @@ def architectures(data):
     test, timers = split(data, name, "test"), {}
     for title, folder in versions.items():
         for precision in ("fp32", "auto"):
-            engine = Engine(Model(folder, precision=precision))
-            requests = requests_for(engine.model, test, 100)[:50]
+            servable = Servable(ModelVersion(folder, precision=precision))
+            requests = requests_for(servable.version, test, 100)[:50]
             timers[title, precision] = (
-                engine,
-                [engine.decoder.from_python(each).keys for each in requests],
+                servable,
+                [servable.reader.from_python(each).resolution.batch for each in requests],
             )
     seconds = {key: [] for key in timers}
     for _ in range(9):
-        for key, (engine, requests) in timers.items():
+        for key, (servable, requests) in timers.items():
             began = time.perf_counter()
-            for keys in requests:
-                engine.score(keys.cells)
+            for batch in requests:
+                servable.predictor.predict(batch)
             seconds[key].append((time.perf_counter() - began) / len(requests))
 
     rows = []
     for title, folder in versions.items():
         found = crossrank.evaluate(folder.parent, test, version=folder.name)
         costs = [f"{1e6 * np.median(seconds[title, each]):.0f}" for each in ("fp32", "auto")]
-        costs[1] += "" if timers[title, "auto"][0].model.precision == "int8" else " (fp32)"
+        costs[1] += "" if timers[title, "auto"][0].version.precision == "int8" else " (fp32)"
         rows.append(
             [title, f"{found['auc']:.4f}", f"{found['logloss']:.4f}", multiply_adds(folder), *costs]
         )

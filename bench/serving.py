@@ -9,7 +9,7 @@ from statistics import median
 
 import numpy as np
 
-from crossrank_service.load.generator import generate
+from crossrank_service.offline.generator import generate
 
 from .rig import BENCH, WORK, Server, environment, hardware, print_table
 from .workload import Workload

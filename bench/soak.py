@@ -14,10 +14,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import crossrank
-from crossrank_service.bundle.directory import ModelDirectory
-from crossrank_service.load.generator import generate
-from crossrank_service.model import Engine, Model
-from crossrank_service.server.metrics import Metrics
+from crossrank_service.features.batch import concatenate
+from crossrank_service.model.directory import ModelDirectory
+from crossrank_service.model.version import ModelVersion
+from crossrank_service.offline.generator import generate
+from crossrank_service.serving.metrics import Metrics
+from crossrank_service.serving.servable import Servable
 
 from .large import ten_million_values
 from .rig import WORK, Server, hardware, print_table
@@ -67,7 +69,7 @@ def overload(workload, server):
 
 def fairness(workload, server):
     url, small = f"{server.url}/rank", lines(workload.bodies(10))
-    hog = "import sys; from crossrank_service.load.generator import generate as g\n"
+    hog = "import sys; from crossrank_service.offline.generator import generate as g\n"
     hog += "g(sys.argv[1], open(sys.argv[2], 'rb').read().splitlines()[:4], 7, connections=1)"
     large = workload.bodies(10_000)
     with server.running():
@@ -126,7 +128,7 @@ def swaps(workload):
     )
 
     model, data, _ = ten_million_values()
-    opened = Model(ModelDirectory(model).bundle())
+    opened = ModelVersion(ModelDirectory(model).bundle())
     size = sum(file.stat().st_size for file in opened.folder.iterdir()) / 1e9
     bodies = [json.dumps(each).encode() for each in requests_for(opened, data, 100)]
     timings, spans, _ = swapping(model, bodies, 1000, 3, 30)
@@ -143,7 +145,7 @@ def swaps(workload):
 
 def cost_of_metrics(workload, server):
     """Every call that the server makes for them, against its whole time for a request."""
-    engine = Engine(Model(ModelDirectory(workload.model).bundle()))
+    servable, predict = Servable(workload.opened), workload.opened.predictor.predict_tile
     with TemporaryDirectory() as folder:
         metrics, now = Metrics(Path(folder)), time.perf_counter
         counts = metrics.feature_counts([each.name for each in workload.features])
@@ -156,12 +158,10 @@ def cost_of_metrics(workload, server):
             metrics.answered(0, now(), now(), now(), now(), now(), now())
 
         for size, a_tile in ((1, 32), (100, 3)):
-            keys = [
-                engine.decoder.from_python(each).keys for each in workload.requests(size)[:a_tile]
-            ]
-            cells = np.concatenate([each.cells for each in keys])
-            counting = best(lambda c=cells: metrics.scored(engine.score(c, counts)))
-            cost = best(each_request) + (counting - best(lambda c=cells: engine.score(c))) / a_tile
+            queries = map(servable.reader.from_python, workload.requests(size)[:a_tile])
+            tile = concatenate([each.resolution.batch for each in queries])
+            counting = best(lambda t=tile: metrics.scored(predict(t, counts)["label"]))
+            cost = best(each_request) + (counting - best(lambda t=tile: predict(t))) / a_tile
             yield (
                 f"Metrics' share of a request of {size}",
                 f"{cost * server.wrk(workload.bodies(size), 2)['rate']:.1%}",

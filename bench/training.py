@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from crossrank_export.log.dataset import Log
-from crossrank_export.log.spool import Spool
+from crossrank_export.dataset.log import Log
+from crossrank_export.dataset.spool import Spool
+from crossrank_export.training.process_group import join_process_group
 from crossrank_export.training.recipe import recipes_for
 from crossrank_export.training.start import untrained
-from crossrank_export.training.team import join_team
 from crossrank_export.training.trainer import Learner
 
 from .rig import BENCH, WORK, environment, hardware, print_table
@@ -25,9 +25,9 @@ _PEERS, _BATCH, _ROWS, _ROUNDS = ("torch-rechub", "DeepCTR-Torch"), 1024, 40_000
 def ours(workload, rows, cross):
     config = workload.opened.manifest.config
     config = config.model_copy(update={"model": config.model.model_copy(update={"cross": cross})})
-    model = untrained(config, workload.opened.scorer.vocabulary, 0.25)
-    with join_team() as team:
-        learner = Learner(model, recipes_for(config, len(rows))[0], team)
+    model = untrained(config, workload.opened.predictor.vocabulary, 0.25)
+    with join_process_group() as group:
+        learner = Learner(model, recipes_for(config, len(rows))[0], group)
         learner.learn(rows.take(np.arange(_BATCH)))  # loads its kernels
         began, order = time.perf_counter(), np.random.default_rng(0).permutation(len(rows))
         for start in range(0, len(rows), _BATCH):
@@ -43,8 +43,8 @@ def main():
     python = environment("trainers", torch, "torch-rechub", "deepctr-torch")
     with Spool() as spool:
         model = workload.opened
-        Log.for_validation(workload.data["train"], model.manifest.config).spool(
-            model.scorer.vocabulary, spool, spool
+        Log.for_validation(workload.data["train"], model.manifest.config, workload.features).spool(
+            model.predictor.vocabulary, spool, spool
         )
         rows = spool.sample(_ROWS)
     sizes = [feature.rows for feature in workload.features]

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 import crossrank
-from crossrank_service.bundle.directory import ModelDirectory
-from crossrank_service.load.generator import generate
-from crossrank_service.model import Model
+from crossrank_service.model.directory import ModelDirectory
+from crossrank_service.model.version import ModelVersion
+from crossrank_service.offline.generator import generate
 from crossrank_service.tables.reader import Table
 from crossrank_service.tables.writer import write_table
 
@@ -142,7 +142,7 @@ def on_one_core(work, candidates):
 
 
 def measure(path, data, integer_ids=()):
-    model, ranker = Model(ModelDirectory(path).bundle()), crossrank.Ranker.load(path)
+    model, ranker = ModelVersion(ModelDirectory(path).bundle()), crossrank.Ranker.load(path)
     table = pa.table(Table(data, model.manifest.config.data).head(20_000).columns)
     million = WORK / "wide-million.csv"
     write_table(
@@ -199,7 +199,7 @@ def main():
         return workload.model, workload.data["test"]
 
     def demo_model():
-        from crossrank_export.synthetic import SyntheticAds
+        from crossrank_export.dataset.synthetic import SyntheticAds
 
         subprocess.run([*CROSSRANK, "demo", "--no-serve", "--out", demo], check=True)
         SyntheticAds().write(WORK / "demo.csv", 20_000, seed=2)

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 import crossrank
-from crossrank_service.bundle.directory import ModelDirectory
-from crossrank_service.encoder.columns import ColumnEncoder
-from crossrank_service.load.bench import make_requests, read_rows
-from crossrank_service.model import Model
+from crossrank_service.inputs.columns import ColumnReader
+from crossrank_service.model.directory import ModelDirectory
+from crossrank_service.model.version import ModelVersion
+from crossrank_service.offline.bench import make_requests, read_rows
 from crossrank_service.tables.reader import Table
 
 from .rig import BENCH, WORK, write_bodies
@@ -45,10 +45,10 @@ def write_synthetic_log(path, rows, seed):
 def requests_for(model, data, candidates):
     """As `crossrank bench` makes them, with each row's keys in the order of the log."""
     manifest = model.manifest
-    served = {each.name: each.model_dump() for each in manifest.features if each.serve_as is None}
+    served = {each.name: each for each in manifest.features if each.serve_as is None}
     features = [served[name] for name in manifest.columns if name in served]
-    rows = read_rows(Table(data, manifest.config.data).head(20_000), features, [])
-    context = [each["name"] for each in features if each["context"]]
+    rows = read_rows(Table(data, manifest.config.data).head(20_000), features)
+    context = [each.name for each in features if each.context]
     return make_requests(rows, context, candidates, min(max(200_000 // candidates, 20), 2000))
 
 
@@ -68,7 +68,7 @@ class Workload:
             crossrank.train(
                 data["train"], self.model, valid=data["valid"], config=CONFIG, item=ITEM
             )
-        self.opened = Model(ModelDirectory(self.model).bundle())
+        self.opened = ModelVersion(ModelDirectory(self.model).bundle())
         self.features = self.opened.manifest.features
         self.context = [feature.name for feature in self.features if feature.context]
 
@@ -103,8 +103,7 @@ class Workload:
         return path
 
     def _indices(self, batch):
-        keys = ColumnEncoder(self.features).encode(batch)
-        return self.opened.scorer.vocabulary.look_up(keys.cells).index
+        return self.opened.predictor.vocabulary.codes(ColumnReader(self.features).read(batch)).index
 
     def write_peer_assets(self):
         """The vocabularies as dictionaries, and the catalogue encoded ahead."""

@@ -11,16 +11,16 @@ import crossrank_service  # noqa: F401 (turns telemetry off, before the caller l
 if TYPE_CHECKING:
     from crossrank_export.outcome import Outcome
     from crossrank_service.errors import CrossrankError
-    from crossrank_service.ranker import Ranker
 
     from .api import evaluate, train
+    from .ranker import Ranker
 
 __all__ = ["CrossrankError", "Outcome", "Ranker", "evaluate", "train"]
 
 _HOMES = {
     "CrossrankError": "crossrank_service.errors",
     "Outcome": "crossrank_export.outcome",
-    "Ranker": "crossrank_service.ranker",
+    "Ranker": "crossrank.ranker",
     "evaluate": "crossrank.api",
     "train": "crossrank.api",
 }

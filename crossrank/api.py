@@ -5,11 +5,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from crossrank_export.outcome import Outcome
-from crossrank_service import offline
-from crossrank_service.bundle.config import ConfigSource
-from crossrank_service.bundle.directory import ModelDirectory
 from crossrank_service.errors import ConfigError
-from crossrank_service.model import Model, PrecisionChoice
+from crossrank_service.model.config import ConfigSource
+from crossrank_service.model.directory import ModelDirectory
+from crossrank_service.model.version import ModelVersion, PrecisionChoice
+from crossrank_service.offline import score as offline
 from crossrank_service.tables.reader import Source
 
 
@@ -90,5 +90,5 @@ def evaluate(
         `rows`, `auc`, `logloss`, `normalized_entropy` and `calibration` (predicted over observed
         clicks); with a group, `gauc` and `ndcg` too.
     """
-    opened = Model(ModelDirectory(model).bundle(version), precision=precision)
+    opened = ModelVersion(ModelDirectory(model).bundle(version), precision=precision)
     return offline.evaluate(opened, data, negative_keep_rate, config)

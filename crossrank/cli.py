@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -72,7 +73,7 @@ def init(
 ) -> None:
     """Print the config that is inferred from a log, to edit and give to `train`."""
     from crossrank_export.configuration import as_toml, resolve
-    from crossrank_export.log.schema import infer_schema, open_log
+    from crossrank_export.dataset.schema import infer_schema, open_log
 
     roles = {"label": label, "item": item, "group": group, "time": time}
     resolved = resolve(config, roles | {"context": _names(context), "ignore": _names(ignore)})
@@ -140,7 +141,7 @@ def export(
     from .api import require_training_extra
 
     require_training_extra()
-    from crossrank_export import reexport
+    from crossrank_export.release import reexport
 
     print(reexport.export(model, valid, rank, version).version)
 
@@ -181,11 +182,13 @@ def score(
     config: _Layout = None,
 ) -> None:
     """Write the rows of DATA, in order, each with its `probability`."""
-    from crossrank_service.bundle.directory import ModelDirectory
-    from crossrank_service.model import Model
-    from crossrank_service.offline import score_file
+    from crossrank_service.model.directory import ModelDirectory
+    from crossrank_service.model.version import ModelVersion
+    from crossrank_service.offline.score import score_file
 
-    score_file(Model(ModelDirectory(model).bundle(version), precision=precision), data, out, config)
+    score_file(
+        ModelVersion(ModelDirectory(model).bundle(version), precision=precision), data, out, config
+    )
 
 
 def _setting(about: str, default: object = None) -> Any:
@@ -225,9 +228,9 @@ def serve(
     must send it as a bearer token.
     """
     flags = dict(locals())
-    from crossrank_service.server.settings import Settings
-    from crossrank_service.server.workers import listen
-    from crossrank_service.server.workers import serve as run
+    from crossrank_service.http.workers import listen
+    from crossrank_service.http.workers import serve as run
+    from crossrank_service.serving.settings import Settings
 
     settings = Settings.read(**flags)
     run(settings, listen(settings))
@@ -236,8 +239,8 @@ def serve(
 @app.command()
 def versions(model: _Model) -> None:
     """List a model's versions, oldest first, with their validation metrics. * is the live one."""
-    from crossrank_service.bundle.directory import ModelDirectory
-    from crossrank_service.bundle.manifest import Manifest
+    from crossrank_service.model.directory import ModelDirectory
+    from crossrank_service.model.manifest import Manifest
 
     directory = ModelDirectory(model)
     for version in directory.versions() or [directory.bundle().name]:
@@ -254,7 +257,7 @@ def promote(
     version: Annotated[str, Argument(metavar="VERSION", help="As `versions` lists it.")],
 ) -> None:
     """Make a version live, or roll back to one. Running servers follow."""
-    from crossrank_service.bundle.directory import ModelDirectory
+    from crossrank_service.model.directory import ModelDirectory
 
     directory = ModelDirectory(model)
     directory.bundle(version)
@@ -280,7 +283,7 @@ def bench(
 
     At a fixed rate, latency counts from when each request was due, so a stall is not hidden.
     """
-    from crossrank_service.load.bench import bench as run
+    from crossrank_service.offline.bench import bench as run
 
     found = run(url, data, config, candidates, rate, connections, seconds)
     print(json.dumps(found) if as_json else _summary(found, "\n"))
@@ -293,6 +296,14 @@ def _summary(figures: dict[str, float], between: str = "  ") -> str:
 
 
 def main() -> None:
+    if (
+        sys.getfilesystemencoding() == "ascii"
+    ):  # names and messages are in any script, whatever the locale
+        os.execve(
+            sys.executable,
+            [sys.executable, "-X", "utf8", *sys.orig_argv[1:]],
+            os.environ | {"PYTHONUTF8": "1"},
+        )
     try:
         app(prog_name="crossrank")
     except (CrossrankError, OSError) as error:

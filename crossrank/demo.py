@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from crossrank_service.bundle.directory import ModelDirectory
-from crossrank_service.bundle.manifest import Manifest
 from crossrank_service.errors import ConfigError
-from crossrank_service.server.settings import Settings
-from crossrank_service.server.workers import listen, serve
+from crossrank_service.http.workers import listen, serve
+from crossrank_service.model.directory import ModelDirectory
+from crossrank_service.model.manifest import Manifest
+from crossrank_service.serving.settings import Settings
 
 from .api import require_training_extra, train
 
@@ -40,7 +40,7 @@ def run_demo(port: int, out: Path | None, then_serve: bool) -> None:
 
 
 def _train(scratch: Path, out: Path) -> None:
-    from crossrank_export.synthetic import CONFIG, SyntheticAds
+    from crossrank_export.dataset.synthetic import CONFIG, SyntheticAds
 
     print(f"Making a synthetic ad log of {_ROWS:,} rows", file=sys.stderr)
     ads, log, valid = SyntheticAds(), scratch / "synthetic.csv", scratch / "synthetic-valid.csv"

@@ -7,8 +7,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests load ONNX Runtime themse
 import pytest
 
 import crossrank
-from crossrank_export.synthetic import CONFIG, SyntheticAds
-from crossrank_service.files import locked
+from crossrank_export.dataset.synthetic import CONFIG, SyntheticAds
+from crossrank_service.atomic import locked
 from tests.harness import Server, read_rows
 
 

@@ -24,8 +24,8 @@ import onnx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from crossrank_service.bundle.directory import ModelDirectory
-from crossrank_service.bundle.manifest import Manifest
+from crossrank_service.model.directory import ModelDirectory
+from crossrank_service.model.manifest import FORMAT, Manifest
 
 ROOT = Path(__file__).parents[1]
 CROSSRANK = [sys.executable, "-m", "crossrank"]
@@ -55,6 +55,11 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < give_up, "the condition never held"
         time.sleep(0.02)
     return result
+
+
+def logit(probabilities):
+    probabilities = np.asarray(probabilities)
+    return np.log(probabilities / (1 - probabilities))
 
 
 def by_index(answer):
@@ -167,7 +172,7 @@ def damage(folder, how):
     elif how == "half-copied":
         (folder / "vocabulary.npy").unlink()
     elif how == "newer":
-        manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 99', 1))
+        manifest.write_text(manifest.read_text().replace(f'"format": {FORMAT}', '"format": 99', 1))
     else:
         manifest.write_text(manifest.read_text().replace('"context": true', '"context": false', 1))
 

@@ -5,10 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossrank_service.bundle.config import Config, ConfigSource, read_config
 from crossrank_service.errors import ConfigError
+from crossrank_service.features.feature import FeatureConfig
+from crossrank_service.model.config import Config, ConfigSource, read_config
 
-from .log.schema import LogSchema
+from .dataset.schema import LogSchema
 from .progress import say
 
 
@@ -40,6 +41,8 @@ def resolve(
         raw["features"] = {
             name: each for name, each in live.features.items() if name not in unwanted
         }
+        if data.get("item") != live.data.item:
+            raw["features"].pop(data.get("item"), None)
     return Config.parse(raw)
 
 
@@ -48,7 +51,9 @@ def for_warm_start(config: Config, live: Config, columns: Sequence[str]) -> Conf
     data = config.data
     if (
         config.model != live.model
-        or any(live.features.get(name) != each for name, each in config.features.items())
+        or any(
+            _contradicts(each, live.features.get(name)) for name, each in config.features.items()
+        )
         or live.features.keys() & data.context != set(live.data.context)
         or live.features.keys() & data.ignore
     ):
@@ -58,6 +63,17 @@ def for_warm_start(config: Config, live: Config, columns: Sequence[str]) -> Conf
         say(f"left out, as a warm start adds no features: {', '.join(new)}")
     data = data.model_copy(update={"ignore": (*data.ignore, *new), "context": live.data.context})
     return config.model_copy(update={"data": data, "features": live.features})
+
+
+def _contradicts(given: FeatureConfig, live: FeatureConfig | None) -> bool:
+    """An option that is not given contradicts nothing."""
+    if live is None:
+        return True
+    ours, theirs = given.model_dump(exclude_none=True), live.model_dump(exclude_none=True)
+    # A version of format 1 has no choice of case.
+    return any(
+        theirs.get(key) != ours[key] for key in ours if key in theirs or key != "case_sensitive"
+    )
 
 
 def as_toml(schema: LogSchema) -> str:

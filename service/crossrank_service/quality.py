@@ -1,26 +1,27 @@
 """How good a model's probabilities are."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .encoder.jit import Floats, Ints
-
-_Doubles = NDArray[np.float64]
+from .native.kernel import Doubles, Floats, Ints
 
 
-def weights_of(labels: Floats, negative_keep_rate: float) -> _Doubles:
+def sigmoid(logits: np.ndarray) -> Doubles:
+    return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+
+
+def weights_of(labels: Floats, negative_keep_rate: float) -> Doubles:
     """Each row stands for itself and for the non-clicks that the log dropped."""
     return np.where(labels > 0, 1.0, 1 / negative_keep_rate)
 
 
-def log_loss(labels: Floats, probabilities: _Doubles, weights: _Doubles) -> float:
+def log_loss(labels: Floats, probabilities: Doubles, weights: Doubles) -> float:
     right = np.where(labels > 0, probabilities, 1 - probabilities)
     return float(np.average(-np.log(np.maximum(right, 1e-15)), weights=weights))
 
 
 def measure(
     labels: Floats,
-    probabilities: _Doubles,
+    probabilities: Doubles,
     negative_keep_rate: float = 1.0,
     groups: Ints | None = None,
 ) -> dict[str, float]:
@@ -40,7 +41,7 @@ def measure(
 
 
 def _by_group(
-    labels: Floats, scores: _Doubles, groups: Ints, weights: _Doubles | None = None
+    labels: Floats, scores: Doubles, groups: Ints, weights: Doubles | None = None
 ) -> tuple[float, float]:
     """Mean AUC of the groups with both classes, by their size; mean NDCG of those with a click.
 
@@ -53,7 +54,7 @@ def _by_group(
     tie = np.cumsum(starts_group | np.r_[True, scores[1:] != scores[:-1]]) - 1
     place = np.arange(len(order)) - np.flatnonzero(starts_group)[group]
 
-    def over_clicks(of_place: _Doubles) -> _Doubles:
+    def over_clicks(of_place: Doubles) -> Doubles:
         shared = np.bincount(tie, of_place) / np.bincount(tie)
         return np.bincount(group, shared[tie] * clicks)  # type: ignore[return-value]
 

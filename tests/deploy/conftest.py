@@ -8,7 +8,7 @@ from threading import Event
 
 import pytest
 
-from crossrank_service.load.generator import generate
+from crossrank_service.offline.generator import generate
 
 
 @pytest.fixture

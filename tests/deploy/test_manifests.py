@@ -6,7 +6,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from crossrank_service.server.settings import Settings
+from crossrank_service.serving.settings import Settings
 from tests.harness import ROOT
 
 MANIFESTS = {

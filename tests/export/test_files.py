@@ -1,15 +1,23 @@
 """A log as people really save it trains to the same model as a clean one, or says why not."""
 
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import crossrank
 from crossrank_service.errors import BundleError, DataError
+from crossrank_service.inputs import columns
+from crossrank_service.inputs.labels import LabelReader
+from crossrank_service.tables.reader import Table
+from tests.harness import Server, by_index, run
 
 ROWS = 600
 random = np.random.default_rng(0)
@@ -174,3 +182,100 @@ def test_a_bundle_holds_no_rare_value_and_its_report_keeps_names_as_text(tmp_pat
         "int8",
     ):
         assert title in report
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pa.bool_(),
+        pa.float32(),
+        pa.decimal128(22, 2),
+        pa.binary(),
+        pa.dictionary(pa.int8(), pa.string()),
+    ],
+    ids=str,
+)
+def test_a_label_of_any_type_is_the_same_label(kind):
+    clicks = pa.array([0, 1, 1])
+    column = (
+        clicks
+        if pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
+        else clicks.cast(pa.string())
+    ).cast(kind)
+    assert LabelReader("y").read(next(Table(pa.table({"y": column})).batches())).tolist() == [
+        0,
+        1,
+        1,
+    ]
+
+
+def test_a_value_that_a_request_would_read_otherwise_stops_the_export(tmp_path, monkeypatch):
+    monkeypatch.setattr(columns, "widened", lambda numbers: numbers.astype(float))
+    log = CLEAN.assign(price=(CLEAN.price + 0.1).astype("float32"))
+    with pytest.raises(
+        BundleError, match=r"row \d+, column 'price': .* something else in a request"
+    ):
+        crossrank.train(log, tmp_path / "model", config=CONFIG)
+    assert not list(tmp_path.iterdir())
+
+
+def test_parts_that_differ_in_type_are_scored_to_one_file_and_serve_as_a_catalogue(
+    model, rows, tmp_path
+):
+    (tmp_path / "parts").mkdir()
+    prices = pa.nulls(1), pa.array([3]), pa.array([0.1], pa.float32())
+    notes = pa.nulls(1), pa.array([7]), pa.array(["a"])
+    for at, (price, note) in enumerate(zip(prices, notes, strict=True)):
+        part = {name: [text] for name, text in rows[at].items()} | {"price": price, "note": note}
+        pq.write_table(pa.table(part), tmp_path / "parts" / f"{at}.parquet")
+    run("score", model, tmp_path / "parts", "--out", tmp_path / "out.parquet")
+    found = pq.read_table(tmp_path / "out.parquet").to_pydict()
+    assert (found["price"], found["note"]) == ([None, 3, 0.1], [None, "7", "a"])
+    context = {name: rows[2][name] for name in ("query", "device", "segment")}
+    answer = crossrank.Ranker.load(model, catalog=tmp_path / "parts").rank(
+        context, [rows[2]["ad_id"]]
+    )
+    assert by_index(answer) == pytest.approx(found["probability"][2:], abs=1e-4)
+
+
+ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+
+@pytest.mark.parametrize("name", ["模型", os.fsdecode(b"mod\xe8le")], ids=["UTF-8", "Latin-1"])
+def test_paths_in_any_script_work_under_an_ascii_locale(name, tmp_path):
+    folder = tmp_path / name
+    folder.mkdir()
+    CLEAN.rename(columns={"title": "标题"}).to_csv(folder / "日志.csv", index=False)
+    (folder / "c.toml").write_text("[train]\nmax_epochs = 1\ntrials = 1\n")
+    log, model, env = folder / "日志.csv", folder / name, os.environ | ASCII
+    run(
+        "train",
+        log,
+        "--label",
+        "click",
+        "--item",
+        "country",
+        "--context",
+        "标题",
+        "--config",
+        folder / "c.toml",
+        "--out",
+        model,
+        env=env,
+    )
+    run("score", model, log, "--out", folder / "结果.parquet", env=env)
+    code = (
+        "import crossrank, sys; print(len(crossrank.Ranker.load(sys.argv[1]).score(sys.argv[2])))"
+    )
+    assert (
+        subprocess.check_output(
+            [sys.executable, "-c", code, model, folder / "结果.parquet"], env=env
+        )
+        == b"600\n"
+    )
+    (folder / "商品.csv").write_text("country,price\nDE,3\n")
+    with Server(model, "--catalog", folder / "商品.csv", env=ASCII) as server:
+        assert server.rank({"context": {"标题": "鞋"}, "candidates": ["DE"]})["results"]
+        assert server.http.get("/model").json()["name"] == os.fsencode(name).decode(
+            errors="replace"
+        )

@@ -1,22 +1,25 @@
 """Every architecture's graphs against PyTorch."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import crossrank
-from crossrank_export import bundle
+from crossrank_export.dataset.synthetic import CONFIG, SyntheticAds
 from crossrank_export.graphs import int8
 from crossrank_export.graphs.plain import plain_inputs
-from crossrank_export.reexport import export
-from crossrank_export.synthetic import CONFIG, SyntheticAds
-from crossrank_export.trained import Trained
-from crossrank_service.bundle.directory import ModelDirectory
+from crossrank_export.networks.trained import Trained
+from crossrank_export.release import bundle
+from crossrank_export.release.reexport import export
 from crossrank_service.errors import BundleError, ConfigError
-from crossrank_service.model import Engine, Model
-from crossrank_service.runtime import has_int8_dot_product, open_session
+from crossrank_service.model.directory import ModelDirectory
+from crossrank_service.model.runtime import open_session
+from crossrank_service.model.version import ModelVersion
+from crossrank_service.serving.servable import Servable
+from tests.harness import by_index, logit
 
 ARCHITECTURES = [
     *(
@@ -44,28 +47,51 @@ def test_graphs_agree_with_pytorch_and_int8_with_itself(architecture, log, ads, 
     config = CONFIG | {"model": architecture, "train": {"max_epochs": 8, "trials": 1}}
     config["features"] = CONFIG["features"] | WIDTHS
     crossrank.train(log, tmp_path, config=config, valid=ads / "test.csv")
-    model = Model(ModelDirectory(tmp_path).bundle(), precision="fp32")
-    trained, engine = Trained.load(model.folder, model.manifest), Engine(model)
+    model = ModelVersion(ModelDirectory(tmp_path).bundle(), precision="fp32")
+    trained, reader = Trained.load(model.folder, model.manifest), Servable(model).reader
     plain = open_session(model.folder / "model.onnx")
     onnx.checker.check_model(model.folder / "model.onnx")
     assert {node.domain for node in onnx.load(model.folder / "model.onnx").graph.node} == {""}
     for size in (1, 2, 7, 1000):
-        keys = engine.decoder.from_python({"candidates": rows[:size]}).keys
-        tuned = engine.score_all(keys.cells)
-        codes = trained.vocabulary.look_up(keys.cells)
+        batch = reader.from_python({"candidates": rows[:size]}).resolution.batch
+        tuned = model.predictor.predict(batch)["click"]
+        codes = trained.vocabulary.codes(batch)
         expected = trained.probabilities(codes)
         assert tuned == pytest.approx(expected, abs=1e-5)
         assert plain.run(None, plain_inputs(trained.embeddings, codes))[0] == pytest.approx(
             expected, abs=1e-5
         )
-    assert np.ptp(expected) > 0.05
 
-    if has_int8_dot_product():
-        fast = Engine(Model(model.folder, precision="int8"))
-        together = fast.score_all(keys.cells)
-        alone = [fast.score(keys.cells[row : row + 1])[0] for row in range(1000)]
-        assert together == pytest.approx(alone, abs=1e-6)
-        assert together == pytest.approx(expected, abs=0.25 / 4)
+    fast = ModelVersion(model.folder, precision="int8").predictor
+    together = fast.predict(batch)["click"]
+    alone = [fast.predict(batch.take(slice(row, row + 1)))["click"][0] for row in range(1000)]
+    assert together == pytest.approx(alone, abs=1e-6)
+    # A graph that ignored its input would be off by the logits' whole spread.
+    moves, spread = np.abs(logit(together) - logit(expected)), np.std(logit(expected))
+    assert 0 < np.quantile(moves, 0.99) < min(0.05, spread / 4)
+
+
+@pytest.mark.parametrize("written_by", ["this release", "format 1"])
+def test_int8_keeps_its_limit_however_often_a_word_or_an_item_is_repeated(model, rows, written_by):
+    model = (
+        model if written_by == "this release" else Path(__file__).parents[1] / "service/formats/1"
+    )
+    exact, fast = (crossrank.Ranker.load(model, precision=each) for each in ("fp32", "int8"))
+    words = sorted({word for row in rows for word in row["title"].split()})[::4]
+    tags = sorted({tag for row in rows for tag in row["tags"].split("|")})
+    candidates = [
+        {
+            "query": f"{words[at - 1]} " * times,
+            "title": f"{word} " * times,
+            "tags": [tags[at % len(tags)]] * times,
+        }
+        for at, word in enumerate(words)
+        for times in (1, 2, 3, 5, 10, 30)
+    ]
+    moves = np.abs(
+        np.subtract(*(logit(by_index(each.rank({}, candidates))) for each in (exact, fast)))
+    )
+    assert 0 < moves.max() < 0.25
 
 
 def test_a_graph_that_differs_from_pytorch_is_not_written(own_model, ads, monkeypatch):
@@ -104,7 +130,7 @@ def test_a_full_cross_factorises_exactly_at_full_rank_and_is_not_promoted(
         log, tmp_path, config=CONFIG | {"model": {"cross": "full"}, "train": {"trials": 1}}
     ).version
     full = crossrank.Ranker.load(tmp_path, precision="fp32").score(log)
-    width = Model(tmp_path / live).scorer.embeddings.width
+    width = ModelVersion(tmp_path / live).predictor.embeddings.width
 
     def gap(rank):
         version = export(tmp_path, log, rank).version

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 import crossrank
-from crossrank_service.bundle.directory import ModelDirectory
+from crossrank_service.model.directory import ModelDirectory
 from tests.harness import Server, by_index
 
 

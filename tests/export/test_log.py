@@ -4,14 +4,14 @@ import numpy as np
 import pyarrow as pa
 
 import crossrank
-from crossrank_export.log import spool as spooling
-from crossrank_export.log.dataset import Log
-from crossrank_export.log.fitting import KeyCounter
-from crossrank_export.log.split import make_split
-from crossrank_service.bundle.config import DataConfig
-from crossrank_service.bundle.manifest import Manifest
-from crossrank_service.encoder.feature import Feature
-from crossrank_service.encoder.vocabulary import Codes
+from crossrank_export.dataset import spool as spooling
+from crossrank_export.dataset.counting import KeyCounter
+from crossrank_export.dataset.log import Log
+from crossrank_export.dataset.split import make_split
+from crossrank_service.features.feature import Feature
+from crossrank_service.features.vocabulary import Codes
+from crossrank_service.model.config import DataConfig
+from crossrank_service.model.manifest import Manifest
 from crossrank_service.tables.reader import Table
 
 random = np.random.default_rng(0)
@@ -20,8 +20,9 @@ random = np.random.default_rng(0)
 def held_out(columns, **roles):
     table, data = Table(pa.table(columns)), DataConfig(label="click", **roles)
     features = [Feature(name="x", type="category")]
-    log = Log(table, data, make_split(table, data, features, []))
-    return np.concatenate([mask for *_, mask in log.read(features, "")])
+    time = data.time and Feature(name=data.time, type="number")
+    log = Log(table, data, features, make_split(table, data.group, time, None))
+    return np.concatenate([batch.is_valid for batch in log.read("")])
 
 
 def test_a_row_stays_a_validation_row_as_the_log_grows_or_is_reordered():
@@ -77,7 +78,7 @@ def test_a_spool_larger_than_its_window_gives_every_row_once_with_its_own_tokens
             codes = Codes(
                 np.arange(100, dtype="i4")[:, None], np.ones((100, 1), "f4"), block.astype("i4")
             )
-            spool.append(spooling.Rows(codes, np.zeros(100, "f4"), block))
+            spool.append(spooling.Examples(codes, np.zeros(100, "f4"), block))
         batches = list(spool.shuffled(64, random))
     assert all((each.codes.padded(0)[:, 0] == each.groups).all() for each in batches)
     assert sorted(np.concatenate([each.groups for each in batches])) == list(range(1000))

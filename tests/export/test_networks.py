@@ -9,8 +9,8 @@ import torch
 from crossrank_export.networks.cross import FullCross, LowRankCross, MixtureCross
 from crossrank_export.networks.dropout import Dropout
 from crossrank_export.networks.towers import ResidualUnit, sized, stacked_table
-from crossrank_service.bundle.config import ModelConfig
-from crossrank_service.encoder.feature import Feature
+from crossrank_service.features.feature import Feature
+from crossrank_service.model.config import ModelConfig
 from tests.harness import real_data
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import crossrank
-from crossrank_export.synthetic import CONFIG
-from crossrank_service.bundle.directory import ModelDirectory
-from crossrank_service.bundle.manifest import Manifest
+from crossrank_export.dataset.synthetic import CONFIG
 from crossrank_service.errors import ConfigError
+from crossrank_service.model.directory import ModelDirectory
+from crossrank_service.model.manifest import Manifest
 from tests.harness import CROSSRANK, read_rows, run, wait_for, write_rows
 
 QUICK = {"train": {"max_epochs": 1, "trials": 1}}

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 import crossrank
-from crossrank_export.synthetic import CONFIG, SyntheticAds
-from crossrank_service.bundle.directory import ModelDirectory
+from crossrank_export.dataset.synthetic import CONFIG, SyntheticAds
+from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.quality import measure
 from tests.harness import ROOT
 

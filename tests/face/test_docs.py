@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from crossrank_export.synthetic import SyntheticAds
-from crossrank_service.bundle.config import Config
+from crossrank_export.dataset.synthetic import SyntheticAds
+from crossrank_service.model.config import Config
 from tests.harness import ROOT, Server, read_rows, write_rows
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -6,8 +6,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crossrank_service.batcher import Batcher
 from crossrank_service.errors import DeadlineError, ScoringError
+from crossrank_service.features.batch import NO_TOKENS, FeatureBatch
+from crossrank_service.serving.batcher import Batcher
 
 FAILS, NOT_FINITE = -1, -2
 
@@ -19,20 +20,23 @@ class Recorder:
     factor: float = 1
     tiles: list = field(default_factory=list)
 
-    def __call__(self, cells):
+    def __call__(self, batch):
+        cells = batch.keys
         self.tiles.append(len(cells))
         if (cells == FAILS).any():
             raise RuntimeError("poisoned")
-        return np.where(cells[:, 0] == NOT_FINITE, np.nan, cells[:, 0] * self.factor)
+        return {"click": np.where(cells[:, 0] == NOT_FINITE, np.nan, cells[:, 0] * self.factor)}
 
 
 class Job:
     def __init__(self, score, values, finished=None, deadline=math.inf):
-        self.score, self.cells, self.deadline = score, np.array(values)[:, None], deadline
-        self.scores, self.outcomes, self._finished = [], [], [] if finished is None else finished
+        self.predict, self.left, self.deadline = score, len(values), deadline
+        keys, context_of = np.array(values)[:, None], np.zeros(len(values), np.int32)
+        self.batch = FeatureBatch(np.zeros(1, bool), keys[:1, :0], context_of, keys, NO_TOKENS)
+        self.scores, self.outcomes, self._finished = {}, [], [] if finished is None else finished
 
     def finish(self, _):
-        self.outcomes.append(list(self.scores))
+        self.outcomes.append(list(self.scores["click"]))
         self._finished.append(self)
 
     def fail(self, error):
@@ -87,6 +91,14 @@ def test_making_way_delays_a_tile_by_a_bounded_number_of_turns():
     assert asyncio.run(turns_until_scored()) == 32
 
 
+def test_an_answer_that_raises_strands_none_of_its_tile():
+    score = Recorder()
+    jobs = [Job(score, [value]) for value in range(3)]
+    jobs[0].finish = lambda _: 1 / 0
+    drive([jobs])
+    assert [job.outcomes for job in jobs] == [[ScoringError], [[1]], [[2]]]
+
+
 def test_a_late_request_is_never_scored():
     score = Recorder()
     late, timely = Job(score, [1, 2, 3], deadline=0), Job(score, [4])
@@ -114,7 +126,7 @@ def test_every_job_ends_once_with_its_own_scores_whatever_its_neighbours_do(plan
     waves = [[Job(versions[v], values, deadline=by) for values, v, by in wave] for wave in plan]
     drive(waves, tile_rows=tile_rows)
     for job in (job for wave in waves for job in wave):
-        values = job.cells[:, 0]
-        scored = ScoringError if values.min() < 0 else (values * job.score.factor).tolist()
+        values = job.batch.keys[:, 0]
+        scored = ScoringError if values.min() < 0 else (values * job.predict.factor).tolist()
         assert job.outcomes == [scored if job.deadline else DeadlineError]
     assert all(size < 2 * tile_rows for each in versions.values() for size in each.tiles)

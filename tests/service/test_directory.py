@@ -1,16 +1,12 @@
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
-import crossrank
-from crossrank_export.trained import Trained
-from crossrank_service.bundle.directory import ModelDirectory
-from crossrank_service.bundle.manifest import FORMAT, Manifest
 from crossrank_service.errors import BundleError
-from crossrank_service.model import Model
-from tests.harness import add_version, by_index, damage, run
+from crossrank_service.model.directory import ModelDirectory
+from crossrank_service.model.version import ModelVersion
+from tests.harness import add_version, damage, run
 
 
 @pytest.mark.parametrize(
@@ -28,22 +24,10 @@ def test_a_damaged_version_neither_opens_nor_is_promoted(own_model, how, cause):
     live, version = directory.live(), add_version(own_model)
     damage(own_model / version, how)
     with pytest.raises(BundleError, match=cause):
-        Model(directory.bundle(version))
+        ModelVersion(directory.bundle(version))
     with pytest.raises(BundleError, match=cause):
         directory.promote(version)
     assert directory.live() == live
-
-
-def test_a_directory_of_every_released_format_opens():
-    """Opening replays the probes. These models are of synthetic data, and are never remade."""
-    folders = sorted(Path(__file__).with_name("formats").iterdir())
-    assert [folder.name for folder in folders] == [str(each + 1) for each in range(FORMAT)]
-    for folder in folders:
-        ranker = crossrank.Ranker.load(folder, precision="fp32")
-        probe = json.loads((folder / ranker.version / "probes.json").read_text())[0]
-        assert by_index(ranker.rank(**probe["request"])) == pytest.approx(probe["fp32"], abs=1e-5)
-        manifest = Manifest.read(folder / ranker.version)
-        assert Trained.load(folder / ranker.version, manifest).embeddings.width == 36
 
 
 def test_a_graph_that_fails_its_probes_gives_way_or_is_refused(own_model):
@@ -55,9 +39,9 @@ def test_a_graph_that_fails_its_probes_gives_way_or_is_refused(own_model):
 
         return own_model / add_version(own_model, edit=edit)
 
-    assert Model(spoil("int8")).precision == "fp32"
+    assert ModelVersion(spoil("int8")).precision == "fp32"
     with pytest.raises(BundleError, match="fails its probes"):
-        Model(spoil("fp32"), precision="fp32")
+        ModelVersion(spoil("fp32"), precision="fp32")
 
 
 def test_pruning_spares_the_live_version_and_the_one_before_it(own_model):

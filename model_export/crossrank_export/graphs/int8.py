@@ -1,18 +1,21 @@
 """Chooses which products run in 8 bits, and keeps the graph only if it costs next to nothing."""
 
+from typing import NamedTuple
+
 import numpy as np
 import onnx
 
-from crossrank_service.encoder.vocabulary import Codes
-from crossrank_service.quality import measure
-from crossrank_service.runtime import TunedGraph, open_session
-from crossrank_service.scorer import TILE_ROWS
+from crossrank_service.model.envelope import Bounds, Envelope
+from crossrank_service.model.predictor import TILE_ROWS
+from crossrank_service.model.runtime import Graph, GuardedGraph, TunedGraph, open_session
+from crossrank_service.quality import measure, sigmoid
 
-from ..log.spool import Rows
-from ..trained import Trained
+from ..dataset.spool import Examples
+from ..networks.trained import Trained
+from .envelope import at_the_edge, climb, extremes, fit_envelope
 from .quantise import InputRange
 from .trace import Array, Node
-from .tuned import Site, TunedBuilder, sigmoid, tuned_inputs, tuned_logits
+from .tuned import Site, TunedBuilder, logits_of_vectors, tuned_inputs, tuned_logits
 from .unusual import unusual_codes
 
 LIMITS = {
@@ -28,49 +31,84 @@ _NARROWEST, _WORTHWHILE_SHARE = 16, 0.25
 Cost = dict[str, float | str | bool]
 
 
-def int8_graph(logit: Node, model: Trained, valid: Rows) -> tuple[onnx.ModelProto | None, Cost]:
+class Int8(NamedTuple):
+    graph: onnx.ModelProto | None
+    cost: Cost
+    envelope: dict[str, Bounds]
+
+
+def int8_graph(logit: Node, model: Trained, valid: Examples) -> Int8:
     """Put every wide product in 8 bits, then the least exact back in fp32 until it passes."""
-    features, order = model.vocabulary.features, np.random.default_rng(0).permutation(len(valid))
-    cut = min(len(valid) // 4 + 1, _SCALE_ROWS)
+    features, embeddings, width = model.vocabulary.features, model.embeddings, model.context_width
+    order, cut = (
+        np.random.default_rng(0).permutation(len(valid)),
+        min(len(valid) // 4 + 1, _SCALE_ROWS),
+    )
     for_scales, checked = valid.take(order[:cut]), valid.take(order[cut:][:_CHECKED_ROWS])
-    odd_for_scales = unusual_codes(features, for_scales.codes, _UNUSUAL_ROWS, seed=1)
     odd = unusual_codes(features, checked.codes, _UNUSUAL_ROWS, seed=2)
+    usual_x0 = embeddings.vectors(for_scales.codes)
+    envelope = fit_envelope(embeddings, usual_x0)
+    odd_x0 = embeddings.vectors(unusual_codes(features, for_scales.codes, _UNUSUAL_ROWS, seed=1))
+    edge_x0 = at_the_edge(embeddings, envelope, odd_x0, seed=1)
+    searched = at_the_edge(embeddings, envelope, embeddings.vectors(odd), seed=2)
 
     def build(int8: dict[Site, InputRange]) -> onnx.ModelProto:
-        return TunedBuilder(logit, model.context_width, int8).model()
+        return TunedBuilder(logit, width, int8).model()
 
-    def logits(int8: dict[Site, InputRange], *some: Codes) -> list[Array]:
+    builder, fp32 = TunedBuilder(logit, width), TunedGraph(build({}).SerializeToString())
+
+    def moves(graph: Graph, x0: Array) -> Array:
+        return np.abs(logits_of_vectors(graph, x0, width) - logits_of_vectors(fp32, x0, width))  # type: ignore[no-any-return]
+
+    def cost_of(int8: dict[Site, InputRange]) -> dict[str, float]:
         graph = TunedGraph(build(int8).SerializeToString())
-        return [tuned_logits(graph, model, codes) for codes in some]
+        served = GuardedGraph(graph, Envelope(features, envelope), fp32)
+        found = _cost(
+            exact,
+            [tuned_logits(served, model, each) for each in (checked.codes, odd)],
+            checked,
+            model,
+        )
+        worst = moves(graph, climb(lambda x0: moves(graph, x0), embeddings, searched, seed=2)).max()
+        return found | {"logit_worst": max(found["logit_worst"], float(worst))}
 
-    fp32 = TunedBuilder(logit, model.context_width)
-    sizes = {site: weight.size for site, (_, weight) in fp32.products.items()}
-    ranges = _ranges(fp32, model, [for_scales.codes, odd_for_scales])
-    exact, exact_for_scales = logits({}, checked.codes, odd), logits({}, odd_for_scales)[0]
+    sizes = {site: weight.size for site, (_, weight) in builder.products.items()}
+    ranges = _ranges(
+        builder, width, extremes(embeddings, envelope), np.vstack([usual_x0, odd_x0, edge_x0])
+    )
+    exact = [tuned_logits(fp32, model, each) for each in (checked.codes, odd)]
     cost: Cost = {"reason": "the model is too small to gain from it"}
     harm: dict[Site, float] = {}
     while (share := sum(map(sizes.__getitem__, ranges)) / sum(sizes.values())) >= _WORTHWHILE_SHARE:
-        found = _cost(exact, logits(ranges, checked.codes, odd), checked, model)
+        found = cost_of(ranges)
         over = [
             f"{name} is {found[name]:.2g}" for name in LIMITS if not found[name] <= LIMITS[name]
         ]
         if not over:
-            return build(ranges), {"kept": True, "share_of_products": share, **found}
+            return Int8(
+                build(ranges), {"kept": True, "share_of_products": share, **found}, envelope
+            )
         cost = {"reason": f"{' and '.join(over)}, over the limit", **found}
         harm = harm or {
-            site: float(np.std(logits({site: within}, odd_for_scales)[0] - exact_for_scales))
+            site: float(
+                np.linalg.norm(
+                    moves(TunedGraph(build({site: within}).SerializeToString()), edge_x0)
+                )
+            )
             for site, within in ranges.items()
         }
         del ranges[max(ranges, key=harm.__getitem__)]
-    return None, {"kept": False, **cost}
+    return Int8(None, {"kept": False, **cost}, {})
 
 
 def _from_tables(site: Site) -> bool:
     return site.part != "whole" or site.node.args[0].op == "input"
 
 
-def _ranges(fp32: TunedBuilder, model: Trained, some: list[Codes]) -> dict[Site, InputRange]:
-    """x0 is read from tables, whose extremes bound it. Later values get headroom instead."""
+def _ranges(
+    fp32: TunedBuilder, context_width: int, ends: Array, sample: Array
+) -> dict[Site, InputRange]:
+    """x0 lies between the two rows of `ends`. Later values get headroom over `sample`'s instead."""
     wide = {
         site: x
         for site, (x, weight) in fp32.products.items()
@@ -84,24 +122,22 @@ def _ranges(fp32: TunedBuilder, model: Trained, some: list[Codes]) -> dict[Site,
     def seen(x0: Array) -> dict[str, Array]:
         """The least and the greatest value of each product's input."""
         tiles = (x0[at : at + TILE_ROWS] for at in range(0, len(x0), TILE_ROWS))
-        runs = (session.run(None, tuned_inputs(tile, model.context_width)) for tile in tiles)
-        ends = np.array([[(each.min(), each.max()) for each in run] for run in runs])
+        runs = (session.run(None, tuned_inputs(tile, context_width)) for tile in tiles)
+        found = np.array([[(each.min(), each.max()) for each in run] for run in runs])
         return dict(
-            zip(outputs.values(), np.c_[ends[..., 0].min(0), ends[..., 1].max(0)], strict=True)
+            zip(outputs.values(), np.c_[found[..., 0].min(0), found[..., 1].max(0)], strict=True)
         )
 
-    tables = [model.embeddings.of(column) for column in range(len(model.vocabulary.features))]
-    extremes = seen(np.hstack([np.stack([table.min(0), table.max(0)]) for table in tables]))
-    sampled = seen(np.vstack([model.embeddings.vectors(codes) for codes in some]))
-    ranges = {}
-    for site, x in wide.items():
-        ranges[site] = InputRange(
-            *(extremes[x] if _from_tables(site) else _HEADROOM * sampled[x]).tolist()
-        )
-    return ranges
+    bounded, sampled = seen(ends), seen(sample)
+    return {
+        site: InputRange(*(bounded[x] if _from_tables(site) else _HEADROOM * sampled[x]).tolist())
+        for site, x in wide.items()
+    }
 
 
-def _cost(exact: list[Array], found: list[Array], rows: Rows, model: Trained) -> dict[str, float]:
+def _cost(
+    exact: list[Array], found: list[Array], rows: Examples, model: Trained
+) -> dict[str, float]:
     """Each list has the logits of `rows`, then those of the unusual rows."""
     keep_rate = model.config.data.negative_keep_rate
     before, after = (measure(rows.labels, sigmoid(each[0]), keep_rate) for each in (exact, found))

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from crossrank_service.bundle.manifest import EMBEDDINGS
-from crossrank_service.encoder.embedding import Embeddings
-from crossrank_service.encoder.feature import Feature
-from crossrank_service.encoder.vocabulary import Codes
+from crossrank_service.features.embedding import Embeddings
+from crossrank_service.features.feature import Feature
+from crossrank_service.features.vocabulary import Codes
+from crossrank_service.model.manifest import EMBEDDINGS
 
 from .builder import GraphBuilder
 from .trace import Node, walk

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
+
+from ..networks.trained import Trained
 
 Array = NDArray[np.float32]
 
@@ -61,9 +63,10 @@ def _array(tensor: Tensor) -> Array:
     return tensor.detach().cpu().numpy().copy()
 
 
-def trace(tower: nn.Module, width: int) -> Node:
+def trace(model: Trained) -> Node:
+    """The served logit, as a function of x0."""
     with torch.no_grad():
-        return tower.eval()(Node("input", width))  # type: ignore[no-any-return]
+        return model.logit(Node("input", model.embeddings.width))  # type: ignore[no-any-return]
 
 
 def walk(root: Node) -> Iterator[Node]:

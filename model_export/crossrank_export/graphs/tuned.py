@@ -1,7 +1,7 @@
 """The tuned graphs: the context's share of each product with x0 is computed once a request.
 
-Inputs are `contexts` [requests, context width] and `candidates` [rows, the rest of x0], which the
-encoder has embedded, and `owner` [rows], each candidate's request. The output is `logit`.
+Inputs are `contexts` [requests, context width] and `candidates` [rows, the rest of x0], already
+embedded, and `owner` [rows], each candidate's request. The output is `logit`.
 """
 
 from collections.abc import Mapping
@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from crossrank_service.encoder.vocabulary import Codes
-from crossrank_service.runtime import TunedGraph
-from crossrank_service.scorer import TILE_ROWS
+from crossrank_service.features.vocabulary import Codes
+from crossrank_service.model.predictor import TILE_ROWS
+from crossrank_service.model.runtime import Graph
 
-from ..trained import Trained
+from ..networks.trained import Trained
 from .builder import GraphBuilder
 from .quantise import InputRange, int8_product
 from .trace import Array, Node, walk
@@ -95,11 +95,12 @@ def tuned_inputs(x0: Array, context_width: int) -> dict[str, np.ndarray]:
     }
 
 
-def tuned_logits(graph: TunedGraph, model: Trained, codes: Codes) -> Array:
+def logits_of_vectors(graph: Graph, x0: Array, context_width: int) -> Array:
+    tiles = (x0[at : at + TILE_ROWS] for at in range(0, len(x0), TILE_ROWS))
+    return np.concatenate([graph.logits(**tuned_inputs(tile, context_width)) for tile in tiles])
+
+
+def tuned_logits(graph: Graph, model: Trained, codes: Codes) -> Array:
     tiles = (codes.take(slice(at, at + TILE_ROWS)) for at in range(0, len(codes.index), TILE_ROWS))
-    inputs = (tuned_inputs(model.embeddings.vectors(tile), model.context_width) for tile in tiles)
-    return np.concatenate([graph.logits(**each) for each in inputs])
-
-
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+    vectors = map(model.embeddings.vectors, tiles)
+    return np.concatenate([logits_of_vectors(graph, x0, model.context_width) for x0 in vectors])

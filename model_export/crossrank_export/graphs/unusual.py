@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crossrank_service.encoder.feature import Feature
-from crossrank_service.encoder.vocabulary import FIRST_ROW, MISSING_ROW, UNKNOWN_ROW, Codes
+from crossrank_service.features.feature import Feature
+from crossrank_service.features.vocabulary import FIRST_ROW, MISSING_ROW, UNKNOWN_ROW, Codes
 
 
 def unusual_codes(features: Sequence[Feature], usual: Codes, rows: int, seed: int) -> Codes:

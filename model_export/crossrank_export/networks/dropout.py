@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-from crossrank_service.encoder.feature import Feature
+from crossrank_service.features.feature import Feature
 
 
 @cache

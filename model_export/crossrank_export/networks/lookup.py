@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from crossrank_service.encoder.embedding import Embeddings
-from crossrank_service.encoder.vocabulary import Codes
+from crossrank_service.features.embedding import Embeddings
+from crossrank_service.features.vocabulary import Codes
 
 
 def look_up(embeddings: Embeddings, codes: Codes) -> Tensor:

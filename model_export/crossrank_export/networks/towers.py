@@ -6,8 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from crossrank_service.bundle.config import ModelConfig
-from crossrank_service.encoder.feature import Feature
+from crossrank_service.features.feature import Feature
+from crossrank_service.model.config import ModelConfig
 
 from .cross import FullCross, LowRankCross, MixtureCross
 from .dropout import Dropout

@@ -3,19 +3,21 @@
 import numpy as np
 import torch
 
-from crossrank_service.encoder.vocabulary import Codes
-from crossrank_service.quality import log_loss, weights_of
-from crossrank_service.runtime import TunedGraph
+from crossrank_service.features.vocabulary import Codes
+from crossrank_service.model.runtime import TunedGraph
+from crossrank_service.quality import log_loss, sigmoid, weights_of
 
-from ..graphs.tuned import sigmoid, tuned_logits
-from ..log.spool import Rows
+from ..dataset.spool import Examples
+from ..graphs.tuned import tuned_logits
 from ..networks.towers import DcnV2
-from ..trained import Trained
+from ..networks.trained import Trained
 
 _BINS, _SHUFFLED_CELLS = 10, 200_000
 
 
-def calibration(model: Trained, graph: TunedGraph, rows: Rows) -> tuple[list[float], list[float]]:
+def calibration(
+    model: Trained, graph: TunedGraph, rows: Examples
+) -> tuple[list[float], list[float]]:
     """Predicted and observed click rates, in bins of equal size."""
     predicted = sigmoid(tuned_logits(graph, model, rows.codes))
     weights = weights_of(rows.labels, model.config.data.negative_keep_rate)
@@ -27,7 +29,7 @@ def calibration(model: Trained, graph: TunedGraph, rows: Rows) -> tuple[list[flo
     return x, y
 
 
-def importance(model: Trained, graph: TunedGraph, rows: Rows) -> list[float]:
+def importance(model: Trained, graph: TunedGraph, rows: Examples) -> list[float]:
     """How much the log loss rises when one feature's values are shuffled among the rows."""
     features, random = model.vocabulary.features, np.random.default_rng(0)
     rows = rows.take(random.permutation(len(rows))[: _SHUFFLED_CELLS // len(features)])
@@ -50,7 +52,7 @@ def cross_matrices(model: Trained) -> list[np.ndarray]:
         return [layer.matrix().numpy(force=True) for layer in layers]  # type: ignore[operator]
 
 
-def cross_strengths(model: Trained, first_matrix: np.ndarray, rows: Rows) -> np.ndarray:
+def cross_strengths(model: Trained, first_matrix: np.ndarray, rows: Examples) -> np.ndarray:
     """The norm of each pair of features' block of W, scaled by how much their embeddings vary."""
     spread = model.embeddings.vectors(rows.codes.take(slice(5000))).std(axis=0)
     squares = (spread[:, None] * first_matrix * spread) ** 2

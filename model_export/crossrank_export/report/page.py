@@ -6,14 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from crossrank_service.bundle.manifest import Manifest
-from crossrank_service.encoder.vocabulary import MISSING_ROW, UNKNOWN_ROW
-from crossrank_service.runtime import TunedGraph
-from crossrank_service.scorer import states_of
+from crossrank_service.features.vocabulary import MISSING_ROW, UNKNOWN_ROW
+from crossrank_service.model.manifest import Manifest
+from crossrank_service.model.runtime import TunedGraph
 
+from ..dataset.spool import Examples
 from ..graphs.int8 import LIMITS
-from ..log.spool import Rows
-from ..trained import Trained
+from ..networks.trained import Trained
 from . import charts, findings
 
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>crossrank report</title>
@@ -31,7 +30,7 @@ _Section = tuple[str, str, str]
 
 
 def write_report(
-    path: Path, manifest: Manifest, model: Trained, graph: TunedGraph, rows: Rows
+    path: Path, manifest: Manifest, model: Trained, graph: TunedGraph, rows: Examples
 ) -> None:
     config = manifest.config.model
     kind = (
@@ -58,7 +57,7 @@ def write_report(
 
 
 def _quality(
-    manifest: Manifest, model: Trained, graph: TunedGraph, rows: Rows
+    manifest: Manifest, model: Trained, graph: TunedGraph, rows: Examples
 ) -> Iterator[_Section]:
     metrics = [
         (name, f"{value:,.{4 * (name != 'rows')}f}") for name, value in manifest.metrics.items()
@@ -89,8 +88,8 @@ def _quality(
     yield "Calibration", about, charts.lines(rates, "predicted click rate", "observed click rate")
 
 
-def _features(model: Trained, graph: TunedGraph, rows: Rows) -> _Section:
-    rises, states = findings.importance(model, graph, rows), states_of(rows.codes)
+def _features(model: Trained, graph: TunedGraph, rows: Examples) -> _Section:
+    rises, states = findings.importance(model, graph, rows), rows.codes.states()
     lines = []
     for column in np.argsort(rises)[::-1]:
         feature = model.vocabulary.features[column]
@@ -103,7 +102,7 @@ def _features(model: Trained, graph: TunedGraph, rows: Rows) -> _Section:
     return "Features", about, charts.table(["", "type", "importance", "unknown", "missing"], lines)
 
 
-def _crosses(model: Trained, rows: Rows) -> Iterator[_Section]:
+def _crosses(model: Trained, rows: Examples) -> Iterator[_Section]:
     matrices = findings.cross_matrices(model)
     if not matrices:
         yield "Feature crosses", "Deep Crossing has no cross matrices to show.", ""

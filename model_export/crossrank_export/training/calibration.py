@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from crossrank_service.encoder.jit import Floats
-
-from ..graphs.tuned import sigmoid
+from crossrank_service.native.kernel import Floats
+from crossrank_service.quality import sigmoid
 
 # The precision of the prior that the slope is 1 and the intercept 0.
 _PRIOR = np.diag([1 / 0.1**2, 1.0])

@@ -3,18 +3,18 @@
 import numpy as np
 import torch
 
-from crossrank_service.bundle.config import Config
-from crossrank_service.encoder.vocabulary import Vocabulary
+from crossrank_service.features.vocabulary import Vocabulary
+from crossrank_service.model.config import Config
+from crossrank_service.quality import sigmoid
 
-from ..graphs.tuned import sigmoid
-from ..log.spool import Rows, Spool
+from ..dataset.spool import Examples, Spool
+from ..networks.trained import Trained
 from ..progress import say
-from ..trained import Trained
 from .calibration import calibrate, calibrated_loss
+from .process_group import ProcessGroup
 from .recipe import can_afford, recipes_for
 from .start import continued, untrained
 from .teacher import tree_logits
-from .team import Team
 from .trainer import Run, logits_of, run
 
 _TAUGHT_ROWS = range(2000, 1_000_001)
@@ -27,16 +27,16 @@ def fit(
     vocabulary: Vocabulary,
     live: Trained | None,
     train: Spool,
-    valid: Rows,
-    team: Team,
+    valid: Examples,
+    group: ProcessGroup,
 ) -> Run:
     if live:
         recipe = recipes_for(config, len(train))[0].warm()
-        best = run(continued(config, vocabulary, live), recipe, train, valid, team, anchored=True)
+        best = run(continued(config, vocabulary, live), recipe, train, valid, group, anchored=True)
     else:
-        best = _search(config, vocabulary, train, valid, team)
+        best = _search(config, vocabulary, train, valid, group)
         if len(train) in _TAUGHT_ROWS and not all(each.is_bag for each in vocabulary.features):
-            best = _with_a_teacher(best, train, valid, team)
+            best = _with_a_teacher(best, train, valid, group)
     samples = valid, train.sample(_CALIBRATION_ROWS)
     slope, intercept = calibrate(*((logits_of(best.model, each), each.labels) for each in samples))
     output = best.model.tower.cpu().output
@@ -46,12 +46,14 @@ def fit(
     return best
 
 
-def _search(config: Config, vocabulary: Vocabulary, train: Spool, valid: Rows, team: Team) -> Run:
+def _search(
+    config: Config, vocabulary: Vocabulary, train: Spool, valid: Examples, group: ProcessGroup
+) -> Run:
     best: Run | None = None
     epochs = 0.0
     for trials, recipe in enumerate(recipes_for(config, len(train)), 1):
         say(f"trial {trials}")
-        tried = run(untrained(config, vocabulary, train.click_rate), recipe, train, valid, team)
+        tried = run(untrained(config, vocabulary, train.click_rate), recipe, train, valid, group)
         best = tried if best is None or tried.loss < best.loss else best
         epochs += len(tried.curve) / 2
         weights = sum(each.numel() for each in tried.model.tower.parameters())
@@ -62,17 +64,17 @@ def _search(config: Config, vocabulary: Vocabulary, train: Spool, valid: Rows, t
     return best
 
 
-def _with_a_teacher(alone: Run, train: Spool, valid: Rows, team: Team) -> Run:
+def _with_a_teacher(alone: Run, train: Spool, valid: Examples, group: ProcessGroup) -> Run:
     """If a blend with the trees would validate better, train again on labels softened by them."""
     config, vocabulary = alone.model.config, alone.model.vocabulary
     rows, own = train.in_memory(), logits_of(alone.model, valid)
     on_train, on_valid = tree_logits(vocabulary.features, rows, valid, config.train.seed)
     shares = np.linspace(0, 1, 11)
     losses = [calibrated_loss(own + share * (on_valid - own), valid.labels) for share in shares]
-    if team.agreed(shares[np.argmin(losses)]) < _WORTH_TEACHING:
+    if group.agreed(shares[np.argmin(losses)]) < _WORTH_TEACHING:
         return alone
     say("boosted trees add to this model; training again, with them as a teacher")
     soft = rows.labels + _TEACHERS_SHARE * (sigmoid(on_train).astype(np.float32) - rows.labels)
     start = untrained(config, vocabulary, train.click_rate)
-    taught = run(start, alone.recipe.taught(), train.with_labels(soft), valid, team)
+    taught = run(start, alone.recipe.taught(), train.with_labels(soft), valid, group)
     return min(alone, taught, key=lambda each: each.loss)

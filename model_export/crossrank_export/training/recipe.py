@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
-from crossrank_service.bundle.config import Config
-from crossrank_service.encoder.feature import Feature
+from crossrank_service.features.feature import Feature
+from crossrank_service.model.config import Config
 
 KNOTS = 17
 INITIAL_SPREAD = 0.03

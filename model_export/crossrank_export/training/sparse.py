@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crossrank_service.encoder.embedding import Embeddings, blend
-from crossrank_service.encoder.jit import Floats, Indices, Ints, kernel
-from crossrank_service.encoder.vocabulary import Codes
+from crossrank_service.features.embedding import Embeddings, blend
+from crossrank_service.features.vocabulary import Codes
+from crossrank_service.native.kernel import Floats, Indices, Ints, kernel
 
 _MEMORY = 0.99
 _FASTEST_DECAY = 100

@@ -6,12 +6,12 @@ import math
 import numpy as np
 import torch
 
-from crossrank_service.bundle.config import Config
-from crossrank_service.encoder.embedding import Embeddings
-from crossrank_service.encoder.vocabulary import FIRST_ROW, UNKNOWN_ROW, Vocabulary
+from crossrank_service.features.embedding import Embeddings
+from crossrank_service.features.vocabulary import FIRST_ROW, UNKNOWN_ROW, Vocabulary
+from crossrank_service.model.config import Config
 
 from ..networks.towers import make_tower, stacked_table
-from ..trained import Trained
+from ..networks.trained import Trained
 from .recipe import INITIAL_SPREAD
 
 

@@ -9,16 +9,16 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from crossrank_service.encoder.feature import Feature
-from crossrank_service.encoder.jit import Floats
-from crossrank_service.encoder.vocabulary import MISSING_ROW
+from crossrank_service.features.feature import Feature
+from crossrank_service.features.vocabulary import MISSING_ROW
+from crossrank_service.native.kernel import Floats
 
-from ..log.signal import held_out_rates
-from ..log.spool import Rows
+from ..dataset.signal import held_out_rates
+from ..dataset.spool import Examples
 
 
 def tree_logits(
-    features: Sequence[Feature], train: Rows, valid: Rows, seed: int
+    features: Sequence[Feature], train: Examples, valid: Examples, seed: int
 ) -> tuple[Floats, Floats]:
     """For the training rows and the validation rows. Lists and text are left out."""
     inputs = []

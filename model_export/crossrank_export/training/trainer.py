@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crossrank_service.encoder.embedding import Embeddings
-from crossrank_service.encoder.jit import Floats
-from crossrank_service.encoder.vocabulary import MISSING_ROW, UNKNOWN_ROW, Codes
+from crossrank_service.features.embedding import Embeddings
+from crossrank_service.features.vocabulary import MISSING_ROW, UNKNOWN_ROW, Codes
+from crossrank_service.native.kernel import Floats
 
-from ..log.spool import Rows, Spool
+from ..dataset.spool import Examples, Spool
+from ..networks.trained import Trained
 from ..progress import say, tracked
-from ..trained import Trained
 from .calibration import calibrated_loss
+from .process_group import ProcessGroup
 from .recipe import MASKED_SHARE, Recipe
 from .sparse import SparseOptimiser
-from .team import Team
 
 _REAL_GAIN = 1e-4
 
@@ -35,22 +35,24 @@ class Run:
 class Learner:
     """Trains `model` in place, a batch at a time."""
 
-    def __init__(self, model: Trained, recipe: Recipe, team: Team, anchored: bool = False) -> None:
-        self._embeddings, self._team = model.embeddings, team
-        self._tower = team.wrap(model.tower.to(team.device).train())
+    def __init__(
+        self, model: Trained, recipe: Recipe, group: ProcessGroup, anchored: bool = False
+    ) -> None:
+        self._embeddings, self._group = model.embeddings, group
+        self._tower = group.wrap(model.tower.to(group.device).train())
         self._dense = torch.optim.Adam(self._tower.parameters(), recipe.tower_rate, fused=True)
         self.sparse = SparseOptimiser(model.embeddings, recipe.embedding_rate, recipe.l2, anchored)
         self._random = np.random.default_rng(recipe.seed)
-        self._bfloat16 = team.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        self._bfloat16 = group.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
-    def learn(self, batch: Rows) -> float:
+    def learn(self, batch: Examples) -> float:
         """Returns the batch's summed loss."""
-        team, codes = self._team, self._masked(batch.codes)
+        group, codes = self._group, self._masked(batch.codes)
         self.sparse.prepare(codes)
-        mine = team.share(len(batch))
-        x0 = torch.from_numpy(self._embeddings.vectors(codes.take(mine))).to(team.device)
+        mine = group.share(len(batch))
+        x0 = torch.from_numpy(self._embeddings.vectors(codes.take(mine))).to(group.device)
         x0 = x0.to(torch.bfloat16 if self._bfloat16 else torch.float32).requires_grad_()
-        labels = torch.from_numpy(batch.labels[mine]).to(team.device)
+        labels = torch.from_numpy(batch.labels[mine]).to(group.device)
         with torch.autocast("cpu", torch.bfloat16, enabled=self._bfloat16):
             logits = self._tower(x0)[:, 0].float()
         loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
@@ -58,8 +60,8 @@ class Learner:
         self._dense.step()
         self._dense.zero_grad()
         assert x0.grad is not None
-        self.sparse.step(team.gather(x0.grad.float(), len(batch)).cpu().numpy())
-        return loss.item() * team.size
+        self.sparse.step(group.gather(x0.grad.float(), len(batch)).cpu().numpy())
+        return loss.item() * group.size
 
     def _masked(self, codes: Codes) -> Codes:
         """Hide a few values, so that missing and unknown are learned from any log."""
@@ -70,7 +72,7 @@ class Learner:
         return codes
 
 
-def logits_of(model: Trained, rows: Rows) -> Floats:
+def logits_of(model: Trained, rows: Examples) -> Floats:
     device = next(model.tower.parameters()).device
     with torch.no_grad():
         vectors = (model.embeddings.vectors(chunk.codes) for chunk in rows.chunks(1024))
@@ -93,21 +95,26 @@ def _move(target: Trained, towards: Trained, share: float) -> None:
 
 
 def run(
-    model: Trained, recipe: Recipe, train: Spool, valid: Rows, team: Team, anchored: bool = False
+    model: Trained,
+    recipe: Recipe,
+    train: Spool,
+    valid: Examples,
+    group: ProcessGroup,
+    anchored: bool = False,
 ) -> Run:
     """Train from `model`, which is used up, and return the best average seen on `valid`.
 
     If `anchored`, embeddings decay towards where they started rather than to zero, so that ids
     which these rows lack keep what is known about them.
     """
-    learner = Learner(model, recipe, team, anchored)
+    learner = Learner(model, recipe, group, anchored)
     average, best = _copy(model), _copy(model)
-    best_loss, stale = team.agreed(calibrated_loss(logits_of(best, valid), valid.labels)), 0
+    best_loss, stale = group.agreed(calibrated_loss(logits_of(best, valid), valid.labels)), 0
     curve = []
     for checks, training_loss in enumerate(_half_epochs(learner, recipe, train), 1):
         learner.sparse.settle()
         _move(average, model, 4 / (checks + 3))  # so that the k-th snapshot weighs about k^3
-        loss = team.agreed(calibrated_loss(logits_of(average, valid), valid.labels))
+        loss = group.agreed(calibrated_loss(logits_of(average, valid), valid.labels))
         curve.append((checks / 2, training_loss, loss))
         say("epoch {:4.1f}  training loss {:.4f}  validation loss {:.4f}".format(*curve[-1]))
         stale = 0 if loss < best_loss * (1 - _REAL_GAIN) else stale + 1

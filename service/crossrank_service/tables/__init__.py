@@ -1,1 +1,1 @@
-"""Users' tables, read and written in batches. Only `layout` can be imported without Arrow."""
+"""Users' tables, read and written in batches. Only `layout` and `cells` can do without Arrow."""

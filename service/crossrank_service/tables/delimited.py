@@ -28,6 +28,7 @@ class DelimitedFile:
         with files.open_text(path, layout) as text:
             self._dialect = sniff(text, layout, expect)
         self.names = self._dialect.names
+        self.types = [pa.string()] * len(self.names)
         self._fields = [str(index) for index in range(len(self.names))]
         # Past the index columns, a column without a name has to be empty.
         named = [bool(name.strip()) for name in self.names]

@@ -2,6 +2,7 @@
 
 import glob
 import io
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,7 +44,7 @@ def _natural_order(path: Path) -> str:
 def partitions(path: Path) -> dict[str, str | None]:
     """The columns that Hive and Spark keep in the `name=value` folders right above a file."""
     folders = list(takewhile(lambda name: "=" in name[1:], reversed(path.parent.parts)))
-    pairs = (unquote(name).split("=", 1) for name in reversed(folders))
+    pairs = (unquote(os.fsencode(name)).split("=", 1) for name in reversed(folders))
     return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
 
 
@@ -53,6 +54,11 @@ def signature(path: Path) -> bytes:
         return file.read(4)
 
 
+def open_binary(path: Path) -> pa.NativeFile:
+    """By the name's own bytes, which Arrow would otherwise take to be UTF-8."""
+    return pa.OSFile(os.fsencode(path))
+
+
 @contextmanager
 def open_text(path: Path, layout: Layout) -> Iterator[TextIO]:
     """The text of a file, gzipped or not, after any byte-order mark, with line ends untouched."""
@@ -60,7 +66,9 @@ def open_text(path: Path, layout: Layout) -> Iterator[TextIO]:
     encoding = layout.encoding or "utf-8"
     codec = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
     try:
-        with io.TextIOWrapper(pa.input_stream(path, compression), codec, newline="") as text:
+        with io.TextIOWrapper(
+            pa.input_stream(open_binary(path), compression), codec, newline=""
+        ) as text:
             yield text
     except UnicodeError as error:
         raise DataError(

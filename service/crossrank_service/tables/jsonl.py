@@ -1,4 +1,4 @@
-"""JSON Lines, as text."""
+"""JSON Lines, as columns of JSON."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from ..errors import DataError
 from . import files
+from .arrays import JSON
 from .layout import Layout
 
 _Record = dict[str, msgspec.Raw]
@@ -25,11 +26,12 @@ class JsonLinesFile:
         self._path, self._layout = path, layout
         records = chain.from_iterable(block.values() for block in self._blocks())
         self.names = list(dict.fromkeys(chain.from_iterable(records)))
+        self.types = [JSON] * len(self.names)
 
     def read(self, positions: Sequence[int], rows: int) -> Iterator[tuple[pa.Table, np.ndarray]]:
         names = [self.names[position] for position in positions]
         for block in self._blocks():
-            columns = {name: _text([each.get(name) for each in block.values()]) for name in names}
+            columns = {name: _column([each.get(name) for each in block.values()]) for name in names}
             yield pa.table(columns), np.array(list(block))
 
     def _blocks(self) -> Iterator[dict[int, _Record]]:
@@ -51,15 +53,8 @@ class JsonLinesFile:
                 yield block
 
 
-def _text(values: list[msgspec.Raw | None]) -> pa.Array:
-    """Strings without their quotes, and other values as spelt, so that 1.10 stays 1.10."""
+def _column(values: list[msgspec.Raw | None]) -> pa.Array:
     # One buffer for the whole column spares a Python string for each value.
     lines = pa.array([_encode_lines(values)], pa.string())
     raw = pc.split_pattern(lines, "\n").flatten()[:-1]
-    text = pc.ascii_trim(raw, '"')
-    escaped = pc.match_substring(raw, "\\")
-    if escaped.true_count:
-        escaped = pc.and_(escaped, pc.starts_with(raw, '"'))
-        strings = [msgspec.json.decode(each) for each in raw.filter(escaped).to_pylist()]
-        text = pc.replace_with_mask(text, escaped, pa.array(strings, pa.string()))
-    return pc.if_else(pc.is_in(raw, pa.array(["null", '""'])), None, text)
+    return pa.ExtensionArray.from_storage(JSON, pc.if_else(pc.equal(raw, "null"), None, raw))

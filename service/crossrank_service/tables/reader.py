@@ -14,11 +14,12 @@ import pyarrow as pa
 
 from ..errors import DataError, suggest
 from . import files
+from .arrays import common_type, plain, plain_type
 from .delimited import DelimitedFile
 from .jsonl import JsonLinesFile
 from .layout import Layout
 from .names import match
-from .typed import Frame, ParquetFile, plain
+from .typed import Frame, ParquetFile
 
 _INDEX_OR_UNNAMED = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 
@@ -33,7 +34,7 @@ Source: TypeAlias = str | Path | Sequence[str | Path] | DataFrame
 
 
 @dataclass(frozen=True)
-class Batch:
+class RowBatch:
     """Some rows of one file, in order; never none."""
 
     columns: dict[str, pa.Array]
@@ -51,9 +52,13 @@ class Batch:
         """
         return f"{self._origin}, row {self._numbers[row]}"
 
+    def take(self, rows: np.ndarray) -> "RowBatch":
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return RowBatch(columns, self._origin, self._numbers[rows])
+
 
 class Table:
-    """The rows of `source`: verbatim strings from text files, native types from the others.
+    """The rows of `source`: strings from CSV, JSON from JSON Lines, and others' own types.
 
     `expect` holds names that the caller knows. They tell the header from a title above it, and
     a header that differs from one only in case or spacing takes its spelling.
@@ -92,7 +97,17 @@ class Table:
         for part in self._parts:
             part.spellings(names)
 
-    def batches(self, columns: Sequence[str] | None = None, rows: int = 65536) -> Iterator[Batch]:
+    def types(self) -> dict[str, pa.DataType]:
+        """For each column, a type that holds its values from every file."""
+        by_part = [part.types(self.columns) for part in self._parts]
+        return {
+            name: common_type(dict.fromkeys(each[name] for each in by_part))
+            for name in self.columns
+        }
+
+    def batches(
+        self, columns: Sequence[str] | None = None, rows: int = 65536
+    ) -> Iterator[RowBatch]:
         """Every row, in order, at most `rows` at a time. Each call starts afresh."""
         names = list(dict.fromkeys(self.columns if columns is None else columns))
         self.require(names)
@@ -104,9 +119,9 @@ class Table:
         if empty:
             raise DataError(f"{self._name} has no rows")
 
-    def head(self, rows: int, columns: Sequence[str] | None = None) -> Batch:
+    def head(self, rows: int, columns: Sequence[str] | None = None) -> RowBatch:
         """About the first `rows` rows of the first file, as one batch."""
-        batches: list[Batch] = []
+        batches: list[RowBatch] = []
         for batch in self.batches(columns, rows):
             if batches and (batch._origin != batches[0]._origin or sum(map(len, batches)) >= rows):
                 break
@@ -116,11 +131,12 @@ class Table:
             name: pa.concat_arrays([each.columns[name] for each in batches])
             for name in first.columns
         }
-        return Batch(joined, first._origin, np.concatenate([each._numbers for each in batches]))
+        return RowBatch(joined, first._origin, np.concatenate([each._numbers for each in batches]))
 
 
 class _Reader(Protocol):
     names: list[str]
+    types: list[pa.DataType]
 
     def read(self, positions: Sequence[int], rows: int) -> Iterator[tuple[pa.Table, np.ndarray]]:
         """The columns at `positions`, with row numbers, in pieces for which `rows` is a hint."""
@@ -159,9 +175,18 @@ class _Part:
                 raise DataError(f"{self.name} has no column {name!r}{hint}")
         return found
 
-    def batches(self, names: list[str], rows: int) -> Iterator[Batch]:
+    def _origins(self, names: list[str]) -> dict[str, int | str | None]:
         spelt = self.spellings(names)
-        origins = {name: self.columns[spelt[name]] for name in names}
+        return {name: self.columns[spelt[name]] for name in names}
+
+    def types(self, names: list[str]) -> dict[str, pa.DataType]:
+        return {
+            name: plain_type(self.reader.types[origin]) if isinstance(origin, int) else pa.string()
+            for name, origin in self._origins(names).items()
+        }
+
+    def batches(self, names: list[str], rows: int) -> Iterator[RowBatch]:
+        origins = self._origins(names)
         positions = [origin for origin in origins.values() if isinstance(origin, int)]
         with _reading(self.name):
             for table, numbers in self.reader.read(positions, rows):
@@ -174,7 +199,7 @@ class _Part:
                         else pa.repeat(pa.scalar(origin, pa.string()), len(some))
                         for name, origin in origins.items()
                     }
-                    yield Batch(columns, self.name, some)
+                    yield RowBatch(columns, self.name, some)
 
 
 def _open(path: Path, layout: Layout, expect: Collection[str]) -> _Part:

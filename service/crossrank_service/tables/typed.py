@@ -1,27 +1,34 @@
 """Parquet files and in-memory tables, which bring their own types."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+from .arrays import json_column
+from .cells import json_value
+from .files import open_binary
 
 
 class ParquetFile:
     def __init__(self, path: Path) -> None:
         self._path = path
-        with pa.OSFile(str(path)) as file:
-            self.names: list[str] = pq.read_schema(file).names
+        with open_binary(path) as file:
+            schema = pq.ParquetFile(file).schema_arrow
+        self.names: list[str] = schema.names
+        self.types: list[pa.DataType] = schema.types
 
     def read(self, positions: Sequence[int], rows: int) -> Iterator[tuple[pa.Table, np.ndarray]]:
         names, first = [self.names[position] for position in positions], 1
-        with pa.OSFile(str(self._path)) as file:
+        with open_binary(self._path) as file:
             parquet = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 18)
             for batch in parquet.iter_batches(rows, columns=names):
+                batch.validate(full=True)  # kernels trust strings to be UTF-8
                 yield pa.table(batch.select(names)), np.arange(first, first + len(batch))
                 first += len(batch)
 
@@ -31,7 +38,9 @@ class Frame:
 
     def __init__(self, frame: Any) -> None:
         self._table = _from_pandas(frame) if hasattr(frame, "iloc") else pa.table(frame)
+        self._table.validate(full=True)
         self.names: list[str] = self._table.column_names
+        self.types: list[pa.DataType] = self._table.schema.types
 
     def read(self, positions: Sequence[int], rows: int) -> Iterator[tuple[pa.Table, np.ndarray]]:
         yield self._table.select(positions), np.arange(1, len(self._table) + 1)
@@ -53,31 +62,13 @@ def _from_series(series: Any) -> pa.Array:
                 return array
     if hasattr(series, "cat"):
         # Spelt from the categories, since a missing cell would turn (0, 2] into (0.0, 2.0].
-        names = pa.array([_spell(each) for each in series.cat.categories], pa.string())
+        names = json_column(map(_as_json, series.cat.categories))
         return names.take(pa.array(series.cat.codes, mask=series.isna().to_numpy()))
     cells = zip(series, series.isna(), strict=True)
-    return pa.array([None if null else _spell(cell) for cell, null in cells], pa.string())
+    return json_column(None if null else _as_json(cell) for cell, null in cells)
 
 
-def _spell(cell: object) -> str:
-    cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
-    if isinstance(cell, list | tuple | dict):
-        return json.dumps(cell, ensure_ascii=False, default=str)
-    return str(cell)
-
-
-def plain(column: pa.ChunkedArray) -> pa.Array:
-    """One array, with dictionaries decoded and a single kind of string and of list."""
-    # Two casts, since Arrow cannot decode a dictionary of string views.
-    for decode in (False, True):
-        column = column.cast(_plain_type(column.type, decode))
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-def _plain_type(kind: pa.DataType, decode: bool) -> pa.DataType:
-    if pa.types.is_dictionary(kind):
-        values = _plain_type(kind.value_type, decode)
-        return values if decode else pa.dictionary(kind.index_type, values)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return pa.list_(_plain_type(kind.value_type, decode))
-    return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
+def _as_json(cell: object) -> bytes:
+    value = json_value(cell)
+    # JSON has no infinity, but a number feature reads it as text.
+    return msgspec.json.encode(str(value) if value in (np.inf, -np.inf) else value)

@@ -6,17 +6,20 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..errors import DataError
+from .arrays import JSON, as_json, as_text, contents, holds, is_numeric, offsets_of
 
 _Batches = Iterable[dict[str, pa.Array]]
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (*_DELIMITERS, ".jsonl", ".ndjson", ".parquet")
-_CONTROLS = "".join(map(chr, range(32)))
-_encode = msgspec.json.Encoder(enc_hook=str).encode
+_MAY_START_A_FORMULA = np.isin(np.arange(256), list(b"-=+@ \t\r\n\f\xef"))
+_FORMULA = r"(?s)^(?:[\t\r]|\s*(?:[-=+@＝＋－＠].|=))"  # noqa: RUF001
+_SIGNED_NUMBER = r"^\s*[-+][$€£¥]?[\d.,' ]*\d[.,]?(?:[eE][-+]?\d+)?\s*[%$€£¥]?\s*$"
 
 
 def write_table(path: Path, batches: _Batches) -> None:
@@ -43,16 +46,21 @@ def write_table(path: Path, batches: _Batches) -> None:
 
 
 def _write_parquet(path: Path, batches: _Batches, zipped: bool) -> None:
-    """The first batch fixes the types."""
+    """Each column has one type in all batches."""
     with path.open("wb") as file:
-        tables = map(pa.table, batches)
+        tables = (
+            pa.table(
+                {name: as_text(each) if each.type == JSON else each for name, each in batch.items()}
+            )
+            for batch in batches
+        )
         first = next(tables, pa.table({}))
         with pq.ParquetWriter(
             file, first.schema, compression="gzip" if zipped else "snappy"
         ) as out:
             out.write_table(first)
             for table in tables:
-                out.write_table(table.cast(first.schema))
+                out.write_table(table)
 
 
 def _write_text(path: Path, batches: _Batches, zipped: bool, delimiter: str | None) -> None:
@@ -70,55 +78,36 @@ def _delimited_lines(columns: Iterable[pa.Array], delimiter: str) -> bytes:
     """Quotes only the values that need it; Arrow's own writer quotes every string."""
     fields = []
     for column in columns:
-        text = _json(column) if pa.types.is_nested(column.type) else column.cast(pa.string())
-        if _holds(text, special := f'"\r\n{delimiter}'):
+        text = as_text(column) if is_numeric(column.type) else _kept_as_text(as_text(column))
+        if holds(text, special := f'"\r\n{delimiter}'):
             quoted = _join('"', pc.replace_substring(text, '"', '""'), '"')
             text = pc.if_else(pc.match_substring_regex(text, f"[{special}]"), quoted, text)
         fields.append(text)
     rows = pc.binary_join_element_wise(*fields, delimiter, null_handling="replace")
-    return _contents(_join(rows, "\n"))
+    return contents(_join(rows, "\n"))
 
 
 def _json_lines(batch: dict[str, pa.Array]) -> bytes:
     pieces = []
     for index, (name, column) in enumerate(batch.items()):
-        pieces += [f"{',' if index else '{'}{_encode(name).decode()}:", _json(column)]
-    return _contents(
+        pieces += [f"{',' if index else '{'}{msgspec.json.encode(name).decode()}:", as_json(column)]
+    return contents(
         pc.binary_join_element_wise(
             *pieces, "}\n", "", null_handling="replace", null_replacement="null"
         )
     )
 
 
-def _json(column: pa.Array) -> pa.Array:
-    """Each value's JSON text. Null, NaN and infinity give null."""
-    if not pa.types.is_nested(kind := column.type):
-        text = column.cast(pa.string())
-        if pa.types.is_floating(kind):
-            return pc.if_else(pc.is_finite(column.cast(pa.float64())), text, None)
-        if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_decimal(kind):
-            return text
-        if not _holds(text, '"\\' + _CONTROLS):
-            return _join('"', text, '"')
-        column = text
-    values = column.to_pylist()
-    return pa.array([None if each is None else _encode(each) for each in values], pa.string())
+def _kept_as_text(text: pa.Array) -> pa.Array:
+    """With an apostrophe before whatever a spreadsheet would run as a formula, but no number."""
+    firsts = np.frombuffer(contents(text) + b"a", np.uint8)[offsets_of(text)]
+    if not _MAY_START_A_FORMULA[firsts].any():
+        return text
+    is_formula = pc.and_not(
+        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _SIGNED_NUMBER)
+    )
+    return pc.if_else(is_formula, _join("'", text), text)
 
 
 def _join(*pieces: pa.Array | str) -> pa.Array:
     return pc.binary_join_element_wise(*pieces, "")
-
-
-def _holds(text: pa.Array, characters: str) -> bool:
-    """Scans the column as one buffer, so that the usual answer, no, costs next to nothing."""
-    contents = _contents(text)
-    return any(character in contents for character in characters.encode())
-
-
-def _contents(text: pa.Array) -> bytes:
-    """The values of a string array, end to end."""
-    if not len(text):
-        return b""
-    _, offsets, data = text.buffers()
-    bounds = memoryview(offsets).cast("i")
-    return bytes(data[bounds[text.offset] : bounds[text.offset + len(text)]])

@@ -9,12 +9,19 @@ import pytest
 from pydantic import ValidationError
 
 from crossrank_service.errors import DataError
+from crossrank_service.tables.arrays import values_of
 from crossrank_service.tables.layout import Layout
 from crossrank_service.tables.reader import Table
 
 
 def arrow(source):
     return pa.concat_tables(pa.table(batch.columns) for batch in Table(source).batches())
+
+
+def values(source):
+    return {
+        name: values_of(column) for name, column in next(Table(source).batches()).columns.items()
+    }
 
 
 def save(folder, contents):
@@ -66,18 +73,18 @@ def test_batches_are_bounded_and_can_be_read_again(tmp_path, name):
         assert batches == [{"A": pa.array(list(letters))} for letters in ("vw", "xy", "z")]
 
 
-def test_json_lines_are_read_as_spelt_with_keys_from_any_line(tmp_path):
+def test_json_lines_are_read_as_json_with_keys_from_any_line(tmp_path):
     lines = [
         '\ufeff{"id": 12345678901234567890123, "v": 1.10, "q": "say \\"caf\\u00e9\\"\\n"}',
         "",
         '{"id": "007", "v": null, "q": "null", "tags": ["a\\"", 1.10]}',
         '{"id": "", "v": true, "tags": {"k": 1}}',
     ]
-    assert arrow(save(tmp_path, {"log.json": "\r\n".join(lines)})).to_pydict() == {
-        "id": ["12345678901234567890123", "007", None],
-        "v": ["1.10", None, "true"],
+    assert values(save(tmp_path, {"log.json": "\r\n".join(lines)})) == {
+        "id": [12345678901234567890123, "007", ""],
+        "v": [1.1, None, True],
         "q": ['say "café"\n', "null", None],
-        "tags": [None, '["a\\"", 1.10]', '{"k": 1}'],
+        "tags": [None, ['a"', 1.1], {"k": 1}],
     }
     assert next(Table(tmp_path).batches()).place(1).endswith("log.json, row 3")
 
@@ -98,7 +105,7 @@ def test_parquet_keeps_its_types_but_for_dictionaries_and_large_strings(tmp_path
     assert arrow(tmp_path) == pa.table({"n": [2**62 + 1], "kind": ["a"], "q.text": ["b"]})
 
 
-def test_pandas_nan_is_null_and_mixed_columns_are_text():
+def test_pandas_nan_is_null_and_mixed_columns_keep_each_value():
     frame = pd.DataFrame(
         {
             "mixed": [1, "a", float("nan")],
@@ -111,14 +118,14 @@ def test_pandas_nan_is_null_and_mixed_columns_are_text():
         },
         index=pd.Index([4, 5, 6], name="ad"),
     )
-    assert arrow(frame).to_pydict() == {
+    assert values(frame) == {
         "ad": [4, 5, 6],
-        "mixed": ["1", "a", None],
+        "mixed": [1, "a", None],
         "text": ["x", None, None],
-        "tags": ['["a"]', "bc", None],
+        "tags": [["a"], "bc", None],
         "kind": ["a", None, "a"],
         "band": ["(0, 2]", "(2, 4]", None],
-        "huge": [str(2**70), "1", None],
+        "huge": [2**70, 1, None],
         "7": [0.5, None, 1.0],
     }
 

@@ -1,11 +1,12 @@
+import csv
 import gzip
 from datetime import date
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from crossrank_service.errors import DataError
+from crossrank_service.tables.arrays import values_of
 from crossrank_service.tables.reader import Table
 from crossrank_service.tables.writer import write_table
 
@@ -20,11 +21,13 @@ TYPED = {
 @pytest.mark.parametrize("zipped", ["", ".gz"])
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".parquet"])
 def test_text_comes_back_as_it_was_written(tmp_path, suffix, zipped):
-    values = ["007", "=1+1", 'a,"b"', "tab\there", "two\r\nlines", "\\N", "鞋", None]
+    values = ["007", "1=1", 'a,"b"', "tab\there", "two\r\nlines", "\\N", "鞋", None]
     column, path = pa.array(values), tmp_path / f"out{suffix}{zipped}"
     parts = (column[:2], column[2:2], column[2:])
     write_table(path, ({'a "b", c': part, "n": pa.repeat("1", len(part))} for part in parts))
-    read = [each for batch in Table(path).batches() for each in batch.columns['a "b", c'].tolist()]
+    read = [
+        each for batch in Table(path).batches() for each in values_of(batch.columns['a "b", c'])
+    ]
     assert read == values
     assert list(tmp_path.iterdir()) == [path]
 
@@ -44,9 +47,29 @@ def test_json_lines_keep_types_and_are_valid_json(tmp_path):
     ]
 
 
-def test_parquet_takes_its_types_from_the_first_batch(tmp_path):
-    write_table(tmp_path / "out.parquet", [{"n": pa.array([1])}, {"n": pa.array([2], pa.int8())}])
-    assert pq.read_table(tmp_path / "out.parquet") == pa.table({"n": [1, 2]})
+@pytest.mark.parametrize("suffix", [".csv", ".tsv"])
+def test_in_a_spreadsheet_text_stays_text_and_numbers_stay_numbers(tmp_path, suffix):
+    formulas = [
+        "=1+1",
+        "+A1",
+        "-2+3",
+        "@SUM(A1)",
+        " =1",
+        "\t1",
+        "\uff1d1",
+        '=HYPERLINK("x")',
+        "-1+cmd|a",
+    ]
+    harmless = ["-5", "+3.5", "-1,5", "-1e-3", "-$5.50", "-12%", "-", "a=1"]
+    texts, path = formulas + harmless, tmp_path / f"out{suffix}"
+    write_table(path, [{"=name": pa.array(texts), "n": pa.repeat(-1.5, len(texts))}])
+    with path.open(newline="", encoding="utf-8") as file:
+        found = list(csv.reader(file, delimiter="," if suffix == ".csv" else "\t"))
+    assert found == [
+        ["'=name", "n"],
+        *([f"'{each}", "-1.5"] for each in formulas),
+        *([each, "-1.5"] for each in harmless),
+    ]
 
 
 @pytest.mark.parametrize("name", ["out.csv.gz", "out.parquet"])

@@ -1,0 +1,97 @@
+"""Ranking and scoring from Python, with neither a server nor torch."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, Self, TypedDict
+
+import msgspec
+
+from crossrank_service.catalog.side_table import Catalog
+from crossrank_service.model.directory import ModelDirectory
+from crossrank_service.model.version import ModelVersion, PrecisionChoice, ProviderChoice
+from crossrank_service.native.kernel import Doubles
+from crossrank_service.serving.ranking import rank
+from crossrank_service.serving.servable import Servable
+from crossrank_service.tables.cells import json_value
+
+if TYPE_CHECKING:
+    from crossrank_service.tables.reader import Source
+
+
+class RankResult(TypedDict):
+    index: int
+    id: NotRequired[Any]
+    probability: float
+    expected_value: NotRequired[float]
+
+
+class RankResponse(TypedDict):
+    """The body that `POST /rank` answers with."""
+
+    version: str
+    results: list[RankResult]
+    absent: NotRequired[list[str]]
+    unknown: NotRequired[list[Any]]
+
+
+class Ranker:
+    """One model version in this process. It gives what the server gives; threads may share it."""
+
+    def __init__(self, servable: Servable) -> None:
+        self._servable = servable
+        self.version: str = servable.version.name
+        self.provider: str = servable.version.provider
+        self.precision: str = servable.version.precision
+        self.example: dict[str, Any] = servable.version.manifest.example
+        """A request that works: `ranker.rank(**ranker.example)`."""
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path,
+        *,
+        version: str | None = None,
+        precision: PrecisionChoice = "auto",
+        provider: ProviderChoice = "auto",
+        catalog: "Source | None" = None,
+    ) -> Self:
+        """Open the live version of a model directory, or `version`.
+
+        With `catalog`, a file or table of item features, candidates may be bare ids.
+        """
+        directory = ModelDirectory(path)
+        opened = ModelVersion(directory.bundle(version), provider, precision)
+        items = None
+        if catalog is not None:
+            from crossrank_service.catalog.builder import build
+
+            with TemporaryDirectory(prefix="crossrank-") as folder:
+                build(catalog, opened, Path(folder))
+                items = Catalog(Path(folder))
+        return cls(Servable(opened, items, directory.columns()))
+
+    def rank(
+        self,
+        context: Mapping[str, Any] | None = None,
+        candidates: Sequence[Any] | Mapping[str, Sequence[Any]] = (),
+        *,
+        top_k: int | None = None,
+        order_by: Literal["probability", "expected_value"] = "probability",
+    ) -> RankResponse:
+        """Rank candidates, best first. Raises `RequestError` where the server answers 422."""
+        query = self._servable.reader.from_python(
+            {"context": context, "candidates": candidates, "top_k": top_k, "order_by": order_by}
+        )
+        outputs = self._servable.predictor.predict(query.resolution.batch)
+        ranking = rank(
+            self._servable, query, {name: each.tolist() for name, each in outputs.items()}
+        )
+        return msgspec.to_builtins(ranking, enc_hook=json_value)  # type: ignore[no-any-return]
+
+    def score(self, data: "Source") -> Doubles:
+        """Each row's click probability, in order, for files or a pandas, Polars or Arrow table."""
+        # Here, so that ranking alone does not load Arrow.
+        from crossrank_service.offline.score import score
+
+        return score(self._servable.version, data)

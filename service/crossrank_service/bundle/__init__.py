@@ -1,1 +1,0 @@
-"""The bundle format, and the model directory that holds bundles as versions."""

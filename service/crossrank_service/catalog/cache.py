@@ -1,0 +1,84 @@
+"""The encoded catalogue that a server's workers share.
+
+The first worker to need one has a child process build it, which keeps the reading out of every
+worker's memory and interpreter lock. The others wait, and map the same files.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from ..atomic import locked, stamp
+from ..errors import CrossrankError, DataError
+from ..model.version import ModelVersion
+from .side_table import ITEMS, Catalog
+
+
+class CatalogCache:
+    def __init__(self, file: Path, shared: Path) -> None:
+        self._file, self._folder = file, shared / "catalog"
+        self._folder.mkdir(exist_ok=True)
+        self._opened: tuple[Path, Catalog] | None = None
+        self._refused: Path | None = None
+
+    def open(self, version: ModelVersion) -> tuple[Catalog, str | None]:
+        """The file's items; or the last good file's, with the reason if that is news."""
+        with locked(self._folder):
+            edition = hashlib.sha256(repr(stamp(self._file)).encode()).hexdigest()[:16]
+            wanted = self._folder / f"{edition}.{version.name}"
+            last_good = next(self._folder.glob(f"[!.]*/{ITEMS}"), None)
+            refusal = None
+            if wanted != self._refused or not last_good:
+                try:
+                    return self._open(wanted, self._file, version), None
+                except DataError as error:
+                    if not last_good:
+                        raise
+                    self._refused, refusal = wanted, str(error)
+            edition = last_good.parent.name.partition(".")[0]
+            return self._open(
+                self._folder / f"{edition}.{version.name}", last_good, version
+            ), refusal
+
+    def _open(self, folder: Path, source: Path, version: ModelVersion) -> Catalog:
+        if self._opened and self._opened[0] == folder:
+            return self._opened[1]
+        if not folder.exists():
+            draft = self._folder / ".draft"
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir()
+            command = [sys.executable, "-P", "-m", __name__, source, version.folder, draft]
+            built = subprocess.run(command, capture_output=True, errors="replace", check=False)  # type: ignore[arg-type]
+            if built.returncode:
+                shutil.rmtree(draft)
+                cause = built.stderr.strip().rpartition("\n")[2] or f"status {built.returncode}"
+                raise DataError(f"the catalogue {self._file} cannot be used: {cause}")
+            for older in self._folder.glob("[!.]*"):
+                shutil.rmtree(older)
+            draft.rename(folder)
+        self._opened = folder, Catalog(folder)
+        return self._opened[1]
+
+
+def _build(source: Path, bundle: Path, folder: Path) -> None:
+    import pyarrow as pa
+
+    from .builder import build
+
+    os.nice(5)
+    items = (
+        pa.ipc.open_file(pa.memory_map(os.fsencode(source))).read_all()
+        if source.name == ITEMS
+        else source
+    )
+    try:
+        build(items, ModelVersion(bundle, "cpu", "fp32"), folder)
+    except (CrossrankError, OSError) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    _build(*map(Path, sys.argv[1:]))

@@ -1,0 +1,195 @@
+"""The one value rule: what a value means to a feature.
+
+It depends on the value and on the feature's stored rules, and on nothing else. The kernels in
+`keys.py` take the common spellings themselves, and leave the rest to `canonical`.
+"""
+
+import ast
+import math
+import re
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from .feature import Feature
+from .formats import ISO, PLAIN, POINT_FORMATS, is_blank, reader
+from .unicode import normalise
+
+MAX_BAG_BYTES = 16_384
+LARGEST = 1e300
+"""Numbers beyond this count as this, which keeps their arithmetic finite."""
+_FIRST_DAY_SECONDS, _LAST_SECONDS = 86_400, 1e11
+"""A date may come as seconds since 1970. Fewer than a day's are more likely a spreadsheet's count
+of days, and more than these, which reach the year 5138, are more likely milliseconds."""
+
+_ESCAPE = r"""\\[\\'"nrtxuU]"""
+_ITEM = re.compile(
+    rf"""\s*(?:('(?:[^'\\]|{_ESCAPE})*+'|"(?:[^"\\]|{_ESCAPE})*+")"""
+    r"|(None|nan|True|False)|([-+]?(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?))(\s*,|\s+|$)"
+)
+_WORDS = {"None": None, "nan": None, "True": True, "False": False}
+_BROKEN_ARRAY = re.compile(r"""\[(?:\s*['"]|[^]]*$)""")
+
+
+class UnreadableError(ValueError):
+    """`value` means nothing to its feature. The caller knows its place, and adds it."""
+
+    def __init__(self, value: object, problem: str) -> None:
+        self.value = value
+        self.row = 0
+        """Which of several values it was."""
+        too_long_to_print = isinstance(value, int) and value.bit_length() > 4096
+        shown = "the integer" if too_long_to_print else repr(value)
+        super().__init__(f"{shown if len(shown) < 60 else shown[:57] + '...'} {problem}")
+
+
+def canonical(feature: Feature, value: Any, finite: bool = False) -> bytes | float | None:
+    """`value` as its key is made from it: a number, normalised UTF-8, or None if it is missing.
+
+    NaN is missing and infinity is the largest number, as files use them, unless `finite`.
+    """
+    if value is None:
+        return None
+    if feature.type == "number":
+        return number(feature, value, finite)
+    if feature.type == "list":
+        text = feature.separator.join(map(spell, items(feature, value)))
+    else:
+        text = spell(value)
+    try:
+        # No form of a text is more than four times as long as its normal form.
+        if not feature.is_bag or len(text) <= 4 * MAX_BAG_BYTES:
+            spelled = normalise(text, feature.matching).encode()
+            if not feature.is_bag or len(spelled) <= MAX_BAG_BYTES:
+                return spelled
+    except UnicodeEncodeError:
+        raise UnreadableError(
+            value, "is not valid Unicode: it has half of a surrogate pair"
+        ) from None
+    raise UnreadableError(text[:99], f"is longer than the limit of {MAX_BAG_BYTES:,} bytes")
+
+
+def plain_value(feature: Feature, value: Any) -> Any:
+    """`value` as a number, a text or a list of texts, with the same key."""
+    if value is None or feature.is_date:
+        return value
+    if feature.type == "number":
+        return number(feature, value)
+    return list(map(spell, items(feature, value))) if feature.type == "list" else spell(value)
+
+
+def spell(value: object) -> str:
+    """A single value as text."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise UnreadableError(value, "is not a finite number")
+        if abs(value) > 2**53:
+            raise UnreadableError(value, "is a float too large to be an exact id; give it as text")
+        return str(int(value)) if value.is_integer() else repr(value)
+    if isinstance(value, int):
+        try:
+            return str(value)
+        except ValueError:
+            raise UnreadableError(value, "has too many digits; give it as text") from None
+    if value is None:
+        return ""
+    raise UnreadableError(value, "is not a single value")
+
+
+def number(feature: Feature, value: Any, finite: bool = False) -> float | None:
+    """By the feature's format, or else as plain JSON or, for a date, as ISO."""
+    if isinstance(value, str) and is_blank(value):
+        if value.strip().casefold() != "nan":
+            return None
+        found = math.nan
+    elif isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise UnreadableError(value, f"is not a {'date' if feature.is_date else 'number'}")
+    elif feature.is_date:
+        found = _date(feature.format, value)
+    elif isinstance(value, str):
+        found = _number(feature.format, value)
+    else:
+        found = value if isinstance(value, float) else max(-LARGEST, min(value, LARGEST))
+    if finite and not math.isfinite(found):
+        raise UnreadableError(value, "is not a finite number")
+    return None if math.isnan(found) else float(max(-LARGEST, min(found, LARGEST)))
+
+
+def _number(form: str, text: str) -> float:
+    if form in POINT_FORMATS and "_" not in text:
+        with suppress(ValueError):  # the usual case, and much the quickest
+            return float(text)
+    for each in (form, PLAIN):
+        with suppress(ValueError):
+            return reader(each)(text)
+    raise UnreadableError(text, f'is not a number in the form "{form}"')
+
+
+def _date(form: str, value: str | float) -> float:
+    if isinstance(value, float) and math.isnan(value):
+        return value
+    text = value if isinstance(value, str) else spell(value) if abs(value) < 2**53 else ""
+    for each in (form, ISO):
+        try:
+            return reader(each)(text)
+        except ValueError:
+            continue
+    with suppress(ValueError):
+        seconds = _number(PLAIN, text)
+        if not 0 < abs(seconds) < _FIRST_DAY_SECONDS and abs(seconds) < _LAST_SECONDS:
+            return seconds
+    stored = "" if form == ISO else f'in the form "{form}", '
+    raise UnreadableError(
+        value, f'is not a date {stored}as ISO ("2026-05-20 14:30") or as seconds since 1970'
+    )
+
+
+def items(feature: Feature, value: Any) -> list[Any]:
+    """A list's items, also where it was saved as JSON, or as Python or NumPy print it.
+
+    An item may still be several, joined by the feature's separator.
+    """
+    if isinstance(value, list):
+        return value
+    if not (isinstance(value, str) and value.startswith("[")) or len(value) > 4 * MAX_BAG_BYTES:
+        return [value]
+    with suppress(ValueError, RecursionError):
+        return msgspec.json.decode(value)  # type: ignore[no-any-return]
+    with suppress(ValueError, SyntaxError):
+        return _printed_items(value, feature.is_verbatim)
+    if _BROKEN_ARRAY.match(value) and not feature.is_verbatim:
+        raise UnreadableError(
+            value, 'is not a list such as ["a", "b"]: its quotes or brackets are broken'
+        )
+    return [value]
+
+
+def _printed_items(text: str, verbatim: bool) -> list[Any]:
+    """Python's own parser would take any expression, and prints warnings about some."""
+    text = text.rstrip()
+    if not text.endswith("]"):
+        raise ValueError(text)
+    body, at, found, after_comma = text[1:-1].rstrip(), 0, [], True
+    while at < len(body):
+        if not (item := _ITEM.match(body, at)):
+            raise ValueError(text)
+        quoted, word, digits, end = item.groups()
+        if quoted:
+            value = ast.literal_eval(quoted) if "\\" in quoted else quoted[1:-1]
+        elif word:
+            value = _WORDS[word]
+        else:
+            value = int(digits) if digits.lstrip("+-").isdigit() else float(digits)
+        if after_comma or not verbatim:
+            found.append(value)
+        elif quoted and isinstance(found[-1], str):
+            found[-1] += value  # as the vocabularies of format 1 hold NumPy's `['a' 'b']`
+        else:
+            raise ValueError(text)
+        at, after_comma = item.end(), "," in end
+    return found

@@ -1,0 +1,136 @@
+"""The FastAPI application: one worker's life, and every route that does not score."""
+
+import gc
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version as package_version
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.openapi.utils import get_openapi
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from ..errors import UnknownModelError
+from ..model.config import Reading
+from ..serving.admission import Admission
+from ..serving.metrics import Metrics
+from ..serving.request_log import RequestLog
+from ..serving.servable import Servable
+from ..serving.settings import Settings
+from ..serving.watcher import VersionWatcher
+from . import inference_protocol as v2
+from .openapi import add_scoring_routes
+from .router import Router
+
+
+def create_app(settings: Settings, shared: Path) -> FastAPI:
+    metrics = Metrics(shared)
+    watcher = VersionWatcher(settings, shared, metrics)
+    request_log = RequestLog(settings, metrics) if settings.request_log else None
+    name, release = v2.model_name(settings), package_version("crossrank")
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        admission = Admission(settings, watcher, metrics, request_log)
+        watcher.follow()
+        gc.freeze()  # or each full collection would walk every imported module, mid-request
+        yield {"handler": Router(settings, admission, app)}
+        if request_log:
+            request_log.close()
+
+    app = FastAPIOffline(
+        title="crossrank",
+        version=release,
+        lifespan=lifespan,
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+
+    def servable() -> Servable:
+        if (in_service := watcher.in_service) is None:
+            raise HTTPException(503, "no model is ready")
+        return in_service.servable
+
+    def openapi() -> dict[str, Any]:
+        document = get_openapi(title=app.title, version=release, routes=app.routes)
+        return add_scoring_routes(document, quote(name), servable())
+
+    app.openapi = openapi  # type: ignore[method-assign]
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> HTMLResponse:
+        return HTMLResponse(Path(__file__).with_name("page.html").read_bytes())
+
+    @app.get("/healthz")
+    @app.get("/v2/health/live")
+    async def alive() -> dict[str, bool]:
+        """The process is running."""
+        return {"live": True}
+
+    @app.get("/readyz", responses={503: {"description": "Starting or stopping."}})
+    @app.get("/v2/health/ready", responses={503: {"description": "Starting or stopping."}})
+    async def ready(request: Request) -> dict[str, bool]:
+        """A model is loaded, and the server is not stopping."""
+        if request.state.draining:
+            raise HTTPException(503, "the server is stopping")
+        return {"ready": bool(servable())}
+
+    @app.get("/metrics", response_class=Response)
+    async def scrape() -> Response:
+        """Prometheus metrics, over all workers."""
+        return Response(metrics.page(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.get("/model")
+    async def model() -> dict[str, Any]:
+        """The version that is being served, with a request that works under `example`."""
+        return _card(name, servable())
+
+    @app.get("/v2")
+    async def server_metadata() -> dict[str, Any]:
+        return {"name": "crossrank", "version": release, "extensions": ["binary_tensor_data"]}
+
+    @app.exception_handler(UnknownModelError)
+    async def unknown_model(_: Request, error: UnknownModelError) -> Response:
+        return JSONResponse({"error": str(error), "detail": str(error)}, 404)
+
+    not_found: dict[int | str, dict[str, Any]] = {404: {"description": "No such model or version."}}
+
+    @app.get("/v2/models/{model}", responses=not_found)
+    @app.get("/v2/models/{model}/versions/{version}", include_in_schema=False)
+    async def model_metadata(model: str, version: str = "") -> dict[str, Any]:
+        v2.check_model(name, served := servable().version, model, version)
+        return v2.metadata(name, served)
+
+    @app.get("/v2/models/{model}/ready", responses=not_found)
+    @app.get("/v2/models/{model}/versions/{version}/ready", include_in_schema=False)
+    async def model_ready(request: Request, model: str, version: str = "") -> dict[str, Any]:
+        v2.check_model(name, servable().version, model, version)
+        return {"name": name, **await ready(request)}
+
+    return app
+
+
+def _card(name: str, servable: Servable) -> dict[str, Any]:
+    version, catalog = servable.version, servable.catalog
+    manifest = version.manifest
+    shown = {"name", "type", "context", "serve_as", "format", "matching", "dim", "known"}
+    return {
+        "name": name,
+        "version": version.name,
+        "provider": version.provider,
+        "precision": version.precision,
+        "synthetic": manifest.config.data.synthetic,
+        "model": manifest.config.model.model_dump(),
+        "metrics": manifest.metrics,
+        "item": manifest.config.data.item,
+        "features": [feature.model_dump(include=shown) for feature in manifest.features],
+        "catalog": catalog and {"items": catalog.size, "lacks": catalog.lacks},
+        "reading": manifest.config.data.model_dump(
+            include=set(Reading.model_fields), exclude_none=True
+        ),
+        "example": manifest.example,
+    }

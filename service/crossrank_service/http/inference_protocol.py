@@ -1,0 +1,134 @@
+"""The Open Inference Protocol (KServe v2) with its binary tensor extension."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+import msgspec
+import numpy as np
+
+from ..errors import MalformedError, RequestError, UnknownModelError
+from ..inputs.requests import Query, explain_json_error
+from ..inputs.tensors import Tensor, read_tensors
+from ..model.version import ModelVersion
+from ..serving.batcher import Scores
+from ..serving.servable import Servable
+from ..serving.settings import Settings
+from .scoring import Exchange, encode_json
+
+INFER_ROUTE = re.compile(rb"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer(?:\?|$)")
+_LENGTH_HEADER = b"inference-header-content-length"
+_Size = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
+
+
+class _Parameters(msgspec.Struct, gc=False):
+    binary_data_size: _Size | None = None
+    binary_data: bool | None = None
+    binary_data_output: bool = False
+
+
+class _Input(msgspec.Struct, gc=False):
+    name: str
+    shape: Annotated[list[_Size], msgspec.Meta(max_length=2)]
+    datatype: str
+    parameters: _Parameters | None = None
+    data: list[Any] | None = None
+
+
+class _Output(msgspec.Struct, gc=False):
+    name: str
+    parameters: _Parameters | None = None
+
+
+class InferRequest(msgspec.Struct, gc=False):
+    inputs: list[_Input]
+    id: str | None = None
+    parameters: _Parameters | None = None
+    outputs: list[_Output] | None = None
+
+
+_decode = msgspec.json.Decoder(InferRequest).decode
+
+
+def model_name(settings: Settings) -> str:
+    return os.fsencode(settings.model.resolve().name).decode(errors="replace")
+
+
+def check_model(own_name: str, served: ModelVersion, name: str, version: str) -> None:
+    if name != own_name or version not in ("", served.name):
+        raise UnknownModelError(f"the model here is {own_name!r}, version {served.name}")
+
+
+def metadata(name: str, version: ModelVersion) -> dict[str, Any]:
+    inputs = [
+        {"name": each.name, "datatype": "FP64" if each.type == "number" else "BYTES", "shape": [-1]}
+        for each in version.manifest.features
+        if each.serve_as is None
+    ]
+    return {
+        "name": name,
+        "versions": [version.name],
+        "platform": "onnxruntime_onnx",
+        "inputs": inputs,
+        "outputs": [{"name": "probability", "datatype": "FP32", "shape": [-1]}],
+    }
+
+
+class InferExchange(Exchange):
+    name: str = ""
+    """The model's."""
+    echoed_id: str | None = None
+    in_binary: bool = False
+
+    error_keys = ("error", "detail")
+
+    def read(self, servable: Servable, with_sources: bool) -> Query:
+        route = INFER_ROUTE.match(self.request.url)
+        assert route
+        check_model(self.name, servable.version, unquote(route[1]), unquote(route[2] or b""))
+        body = memoryview(self.request.body).toreadonly()
+        try:
+            length = int(self.request.headers.get(_LENGTH_HEADER, len(body)))
+        except ValueError:
+            raise MalformedError(f"{_LENGTH_HEADER.decode()} is not a number") from None
+        try:
+            infer = _decode(body[:length])
+        except (ValueError, RecursionError) as error:
+            raise RequestError(str(explain_json_error(body[:length], error))) from None
+
+        self.echoed_id = infer.id
+        self.in_binary = bool(infer.parameters and infer.parameters.binary_data_output)
+        for output in infer.outputs or ():
+            if output.name != "probability":
+                raise RequestError("the only output is 'probability'")
+            if output.parameters and output.parameters.binary_data is not None:
+                self.in_binary = output.parameters.binary_data
+        return read_tensors(servable.reader, _tensors(infer, body[length:]), with_sources)
+
+    def prepare(self, servable: Servable, query: Query, scores: Scores) -> None:
+        values = scores[servable.predictor.label]
+        data = np.array(values, "<f4").tobytes() if self.in_binary else b""
+        output: dict[str, Any] = {"name": "probability", "datatype": "FP32", "shape": [len(values)]}
+        output |= (
+            {"parameters": {"binary_data_size": len(data)}} if self.in_binary else {"data": values}
+        )
+        answer: dict[str, Any] = {"model_name": self.name, "model_version": servable.version.name}
+        answer |= {"outputs": [output]} | ({} if self.echoed_id is None else {"id": self.echoed_id})
+        if query.resolution.absent:
+            answer["parameters"] = {"absent": ",".join(query.resolution.absent)}
+        head = encode_json(answer)
+        self.body = head + data
+        if self.in_binary:
+            self.headers = b"content-type: application/octet-stream\r\n%b: %d\r\n" % (
+                _LENGTH_HEADER,
+                len(head),
+            )
+
+
+def _tensors(infer: InferRequest, binary: memoryview) -> Iterator[Tensor]:
+    for each in infer.inputs:
+        size = (each.parameters and each.parameters.binary_data_size) or 0
+        raw, binary = np.frombuffer(binary[:size], np.uint8), binary[size:]
+        yield Tensor(each.name, each.shape, each.datatype, each.data, raw)

@@ -1,0 +1,96 @@
+"""The scoring routes: HTTP requests to the serving layer's callers, and its errors to statuses."""
+
+import logging
+import math
+from typing import ClassVar
+
+import msgspec
+
+from .. import errors
+from ..inputs.requests import Query
+from ..serving.admission import Admission
+from ..serving.batcher import Scores
+from ..serving.ranking import rank
+from ..serving.servable import Servable
+from .connection import JSON, Connection, Request
+
+_STATUSES: dict[type[Exception], int] = {
+    errors.MalformedError: 400,
+    errors.UnknownModelError: 404,
+    errors.TooLargeError: 413,
+    errors.RequestError: 422,
+    errors.OverloadedError: 429,
+    errors.NotReadyError: 503,
+    errors.DeadlineError: 504,
+}
+_ADVICE = {
+    401: b"www-authenticate: Bearer\r\n",
+    405: b"allow: POST\r\n",
+    429: b"retry-after: 1\r\n",
+    503: b"retry-after: 1\r\n",
+}
+encode_json = msgspec.json.Encoder().encode
+
+
+class Exchange(msgspec.Struct, gc=False):
+    """One request to `/rank`, as an `admission.Caller`. Other routes override how it is written."""
+
+    admission: Admission
+    connection: Connection
+    request: Request
+    body: bytes = b""
+    headers: bytes = JSON
+    """With `body`, the answer."""
+
+    error_keys: ClassVar[tuple[str, ...]] = ("detail",)
+
+    def begin(self) -> None:
+        request = self.request
+        try:
+            timeout = request.headers.get(b"x-timeout-ms")
+            deadline = math.inf if timeout is None else request.started + _seconds(timeout)
+            if job := self.admission.submit(self, len(request.body), request.started, deadline):
+                self.connection.job = job
+        except errors.CrossrankError as error:
+            self.fail(error)
+        except Exception:
+            logging.getLogger("crossrank").exception("a request failed")
+            self.fail(errors.ScoringError("internal error"))
+        request.body = b""
+
+    def read(self, servable: Servable, with_sources: bool) -> Query:
+        return servable.reader.from_json(self.request.body, with_sources)
+
+    def prepare(self, servable: Servable, query: Query, scores: Scores) -> None:
+        self.body = encode_json(rank(servable, query, scores))
+
+    def send(self) -> None:
+        self.connection.respond(200, self.body, self.headers)
+
+    def fail(self, error: errors.CrossrankError) -> None:
+        """The one place where an exception becomes a status."""
+        self.refuse(_STATUSES.get(type(error), 500), str(error))
+
+    def refuse(self, status: int, reason: str) -> None:
+        self.admission.metrics.refused(499 if self.connection.closed else status)
+        refuse(self.connection, status, reason, self.error_keys)
+
+    def request_id(self) -> str | None:
+        sent = self.request.headers.get(b"x-request-id")
+        return sent[:200].decode("latin-1") if sent else None
+
+
+def refuse(
+    connection: Connection, status: int, reason: str, keys: tuple[str, ...] = ("detail",)
+) -> None:
+    body = encode_json(dict.fromkeys(keys, reason))
+    connection.respond(status, body, JSON + _ADVICE.get(status, b""))
+
+
+def _seconds(milliseconds: bytes) -> float:
+    try:
+        if (seconds := float(milliseconds) / 1000) >= 0:
+            return seconds
+    except ValueError:
+        pass
+    raise errors.RequestError("X-Timeout-Ms: expected a number of milliseconds, 0 or more")

@@ -1,0 +1,97 @@
+"""Runs the server: in this process for one worker, and under uvicorn's supervisor for more."""
+
+import math
+import os
+import signal
+import socket
+import sys
+import threading
+from functools import partial
+from multiprocessing import parent_process
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import uvicorn
+from uvicorn.config import STARTUP_FAILURE
+from uvicorn.supervisors import Multiprocess
+
+from ..atomic import replace_text
+from ..cores import usable_cores
+from ..errors import ConfigError, CrossrankError
+from ..serving.logs import LOG_CONFIG, log
+from ..serving.settings import Settings
+
+_FAILURE = "failure"
+
+
+def listen(settings: Settings) -> socket.socket:
+    """Bind the port, without yet taking connections."""
+    listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((settings.host, settings.port))
+    except OSError as error:
+        listener.close()
+        raise ConfigError(
+            f"cannot listen on {settings.host}:{settings.port}: {error.strerror}; "
+            "choose another --host or --port"
+        ) from None
+    return listener
+
+
+def serve(settings: Settings, listener: socket.socket) -> None:
+    """Returns after SIGTERM or SIGINT, once every accepted request has its answer."""
+    workers = settings.workers or usable_cores()
+    with listener, TemporaryDirectory(prefix="crossrank-") as folder:
+        config = uvicorn.Config(
+            partial(_worker_app, settings, Path(folder)),
+            factory=True,
+            http=f"{__package__}.connection:Connection",
+            ws="none",
+            lifespan="on",
+            workers=workers,
+            log_config=LOG_CONFIG,
+            log_level="warning",
+            proxy_headers=False,
+            timeout_lame_duck=settings.drain_s,
+            timeout_graceful_shutdown=math.ceil(settings.read_timeout_s) + 15,
+            timeout_worker_healthcheck=30,
+        )
+        log("starting", host=settings.host, port=listener.getsockname()[1], workers=workers)
+        if workers == 1:
+            # uvicorn raises its signal again when it has stopped, which must not skip the clean-up.
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, lambda *_: None)
+            uvicorn.Server(config).run([listener])
+            return
+        _Supervisor(config, [listener]).run()
+        if (failure := Path(folder, _FAILURE)).exists():
+            raise CrossrankError(failure.read_text(encoding="utf-8"))
+
+
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        # While this copy is open, the port goes on taking connections that no worker will answer.
+        for listener in self.sockets:
+            listener.close()
+        super().terminate_all()
+
+
+def _worker_app(settings: Settings, shared: Path) -> Any:
+    from .app import create_app  # here, so that the supervisor stays small
+
+    supervisor = parent_process()
+    if supervisor is None:
+        return create_app(settings, shared)
+
+    def stop_with_the_supervisor() -> None:
+        supervisor.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=stop_with_the_supervisor, daemon=True).start()
+    try:
+        return create_app(settings, shared)
+    except CrossrankError as error:
+        replace_text(shared / _FAILURE, str(error))
+        sys.exit(STARTUP_FAILURE)

@@ -1,0 +1,227 @@
+"""A request, as JSON or as Python values, to a `Query`; or an error that names the place."""
+
+import re
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import Any, NoReturn
+
+import msgspec
+import numpy as np
+from msgspec import UNSET
+
+from ..errors import MalformedError, RequestError, TooLargeError, suggest
+from ..features.feature import Feature
+from ..features.keys import ABSENT, DEFERRED
+from ..features.values import UnreadableError, number
+from ..tables.cells import json_value
+from .packed import KeyMaker, StructReader, moved
+from .request_types import RequestTypes
+from .resolution import Given, Resolution, Resolver, SideTable, id_column
+
+NO_LIMIT = 2**31
+_ID = attrgetter("id")
+_A_BID = Feature(name="bid", type="number")
+_COUNT_FIRST_BYTES = 1 << 19
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+
+
+class _Anything(msgspec.Struct, gc=False):
+    pass
+
+
+class _Outline(msgspec.Struct):
+    candidates: list[_Anything | str | int] | _Anything
+
+
+class Query(msgspec.Struct, gc=False):
+    """A checked request, ready to score."""
+
+    resolution: Resolution
+    top_k: int | None
+    ids: list[Any]
+    """One for each candidate sent; UNSET where it had none."""
+    sent: Any
+    """The request as decoded, if the resolution has `sources` to read it by. Otherwise it is let
+    go at once: its thousands of strings are freed fastest while they are still cached."""
+    bids: list[float] | None = None
+    unknown: Sequence[Any] = ()
+    """The ids of the candidates that were left out."""
+
+
+class RequestReader:
+    def __init__(
+        self,
+        features: Sequence[Feature],
+        columns: Sequence[str],
+        item: str | None,
+        side_table: SideTable | None = None,
+        unused: Iterable[str] = (),
+        max_candidates: int = NO_LIMIT,
+    ) -> None:
+        """`columns` are the log's; they and `unused` are accepted even if they are no features."""
+        self.features, self.max_candidates = features, max_candidates
+        self.types = RequestTypes(features, columns, unused)
+        self._item, self._takes_bare_ids = item, side_table is not None
+        self._json = msgspec.json.Decoder(self.types.request).decode
+        self._no_context = self.types.context()
+        # An `id` is read as the item is.
+        for_ids = next((each for each in features if each.name == item), _A_BID)
+        self._maker = KeyMaker([*features, for_ids], finite=True)
+        used = {each.name: at for at, each in enumerate(features) if each.serve_as is None}
+        self._columns = used | ({"id": id_column(features)} if item else {})
+        self._structs = StructReader(self._maker, list(self.types.attributes), self._columns)
+        self._resolver = Resolver(features, self._maker.fixed_keys(), item, side_table)
+
+    def from_json(self, body: bytes | bytearray, with_sources: bool = False) -> Query:
+        try:
+            if len(body) > _COUNT_FIRST_BYTES:
+                self._count_first(body)
+            request = self._json(body)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            self._refuse(explain_json_error(body, error))
+        return self._query(request, with_sources)
+
+    def from_python(self, request: dict[str, Any], with_sources: bool = False) -> Query:
+        try:
+            try:
+                checked = msgspec.convert(request, self.types.request)
+            except msgspec.ValidationError:
+                checked = msgspec.convert(json_value(request), self.types.request)
+        except msgspec.ValidationError as error:
+            self._refuse(error)
+        except (UnicodeEncodeError, RecursionError) as error:
+            raise RequestError(f"the request cannot be read: {error}") from None
+        return self._query(checked, with_sources)
+
+    def _count_first(self, body: bytes | bytearray) -> None:
+        """Millions of `{}` would take gigabytes as candidates, so count them as nothing first."""
+        if np.count_nonzero(np.frombuffer(body, np.uint8) == ord("{")) > 2 * self.max_candidates:
+            candidates = msgspec.json.decode(body, type=_Outline).candidates
+            self._check_size(len(candidates) if isinstance(candidates, list) else 0)
+
+    def _check_size(self, rows: int) -> None:
+        if rows > self.max_candidates:
+            raise TooLargeError(
+                f"candidates: {rows:,} is over the limit of {self.max_candidates:,}"
+            )
+
+    def _refuse(self, error: msgspec.ValidationError) -> NoReturn:
+        problem, found, place = str(error).rpartition(" - at `$")
+        problem, place = (problem, place.strip(".`")) if found else (place, "")
+        if unknown := re.fullmatch("Object contains unknown field `(.*)`", problem, re.DOTALL):
+            name = unknown[1][:200]
+            known = self.types.attributes if place else self.types.request.__struct_fields__
+            problem = f"unknown {'feature' if place else 'key'}{suggest(name, set(known) - {name})}"
+            place = f"{place}.{name}".lstrip(".")
+        raise RequestError(f"{place or 'the body'}: {problem[:1].lower()}{problem[1:300]}")
+
+    def _query(self, request: Any, with_sources: bool) -> Query:
+        if request.context is None:
+            request.context = self._no_context
+        ids = self._ids(request)
+        given, some_deferred = self._structs.read(request.context, request.candidates, len(ids))
+        if some_deferred:
+            self._read_deferred(request, given)
+        resolution = self._resolver.resolve(given, with_sources)
+        query = Query(resolution, request.top_k, ids, request if with_sources else None)
+        if request.order_by == "expected_value":
+            query.bids = self._bids(request, len(ids))
+        if resolution.kept is not None:
+            named = self.types.in_candidates(request, self._item or "id", len(ids))
+            left_out = np.delete(np.arange(len(ids)), resolution.kept).tolist()
+            query.unknown = [ids[row] if named[row] is UNSET else named[row] for row in left_out]
+        return query
+
+    def _ids(self, request: Any) -> list[Any]:
+        """Each candidate's id. Bare ids in `request` become candidates or a column."""
+        candidates = request.candidates
+        if not isinstance(candidates, list):
+            return self._column_ids(candidates)
+        self._check_size(len(candidates))
+        try:
+            return list(map(_ID, candidates))
+        except AttributeError:
+            make = self.types.candidate
+        if not self._takes_bare_ids:
+            at = next(at for at, each in enumerate(candidates) if not isinstance(each, make))
+            raise RequestError(f"candidates[{at}]: expected an object; bare ids need a catalogue")
+        if make in set(map(type, candidates)):
+            request.candidates = [each if type(each) is make else make(each) for each in candidates]
+        else:
+            request.candidates = self.types.columns(candidates)
+        return self._ids(request)
+
+    def _column_ids(self, columns: Any) -> list[Any]:
+        given = zip(self.types.attributes, msgspec.structs.astuple(columns), strict=True)
+        sizes = {name: len(column) for name, column in given if column is not UNSET}
+        first, rows = next(iter(sizes.items()), ("", 0))
+        for name, size in sizes.items():
+            if size != rows:
+                raise RequestError(f"candidates.{name}: has {size} values, but {first} has {rows}")
+        self._check_size(rows)
+        return [UNSET] * rows if columns.id is UNSET else columns.id
+
+    def _read_deferred(self, request: Any, given: Given) -> None:
+        cells, types = given.cells, self.types
+        is_deferred, tokens = cells == DEFERRED, [given.tokens]
+        in_column = is_deferred.any(axis=0).tolist()
+        cells[is_deferred] = ABSENT
+        for name, column in self._columns.items():
+            if not in_column[column]:
+                continue
+            sent = [
+                types.in_context(request, name),
+                *types.in_candidates(request, name, len(cells) - 1),
+            ]
+            rows = [
+                row
+                for row in is_deferred[:, column].nonzero()[0].tolist()
+                if sent[row] is not UNSET
+            ]
+            try:
+                keys, more = self._maker.keys(column, [sent[row] for row in rows])
+            except UnreadableError as error:
+                raise RequestError(
+                    f"{_place(request, rows[error.row] - 1, name)}: {error}"
+                ) from None
+            cells[rows, column] = moved(keys, sum(map(len, tokens))) if len(more) else keys
+            tokens.append(more)
+        given.tokens = np.concatenate(tokens)
+        given.tokens.setflags(write=False)
+
+    def _bids(self, request: Any, rows: int) -> list[float]:
+        bids = list(self.types.in_candidates(request, "bid", rows))
+        for at, bid in enumerate(bids):
+            if type(bid) is not float or not 0 <= bid < 1e300:
+                try:
+                    bid = bids[at] = (
+                        None if bid in (UNSET, None) else number(_A_BID, bid, finite=True)
+                    )
+                except UnreadableError as error:
+                    raise RequestError(f"{_place(request, at, 'bid')}: {error}") from None
+                if bid is None or bid < 0:
+                    place = _place(request, at, "bid")
+                    raise RequestError(f"{place}: expected_value needs a bid of 0 or more")
+        return bids
+
+
+def _place(request: Any, row: int, name: str) -> str:
+    if row < 0:
+        return f"context.{name}"
+    in_objects = isinstance(request.candidates, list)
+    return f"candidates[{row}].{name}" if in_objects else f"candidates.{name}[{row}]"
+
+
+def explain_json_error(
+    body: bytes | bytearray | memoryview, error: Exception
+) -> msgspec.ValidationError:
+    """Raises if `body` is at fault as text. Otherwise it gives the error of its shape."""
+    try:
+        msgspec.json.decode(_SURROGATE.sub(rb"\\u00", body).decode(), type=msgspec.Raw)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as malformed:
+        raise MalformedError(f"the body is not valid JSON: {malformed}") from None
+    if isinstance(error, msgspec.ValidationError):
+        return error
+    if isinstance(error, msgspec.DecodeError):
+        raise RequestError("a string is not valid Unicode: it has half of a surrogate pair")
+    raise MalformedError(f"the body is not valid JSON: {error}")

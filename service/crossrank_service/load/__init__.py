@@ -1,1 +1,0 @@
-"""`crossrank bench`: load for a running server."""

@@ -1,0 +1,1 @@
+"""A model on disk, and one of its versions opened in ONNX Runtime."""

@@ -1,0 +1,126 @@
+"""The training config. A bundle stores the one that it was trained with."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveInt, ValidationError, model_validator
+
+from ..errors import ConfigError, suggest
+from ..features.feature import Feature, FeatureConfig, Frozen
+from ..features.formats import BY_DECIMAL_MARK
+from ..tables.layout import Layout
+
+ConfigSource = str | Path | Mapping[str, Any] | None
+"""A TOML file, or a dictionary of the same shape."""
+
+
+def read_config(source: ConfigSource) -> dict[str, Any]:
+    if not isinstance(source, str | Path):
+        return dict(source or {})
+    try:
+        return tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"cannot read the config {source}, as TOML in UTF-8: {error}") from None
+
+
+class Reading(Layout):
+    """The keys of `[data]` that say how a file is read."""
+
+    date_format: str | None = None
+
+    def format_for(self, is_date: bool) -> str | None:
+        """The format that the user named for dates, or for other numbers."""
+        return self.date_format if is_date else BY_DECIMAL_MARK.get(self.decimal or "")
+
+    def reformatted(self, features: Sequence[Feature], trained: "Reading") -> list[Feature]:
+        """`features`, for files whose formats this names otherwise than their log's config did."""
+        found = []
+        for feature in features:
+            named = self.format_for(feature.is_date)
+            is_news = feature.type == "number" and named not in (
+                None,
+                trained.format_for(feature.is_date),
+            )
+            found.append(feature.model_copy(update={"format": named}) if is_news else feature)
+        return found
+
+    def unless(self, source: ConfigSource) -> "Reading":
+        """This, or else what another config says."""
+        if source is None:
+            return self
+        raw = read_config(source)
+        data = raw.get("data", {})
+        return Config.parse(
+            raw | {"data": {"label": "", **data} if isinstance(data, dict) else data}
+        ).data
+
+
+class DataConfig(Reading):
+    label: str
+    group: str | None = None
+    time: str | None = None
+    item: str | None = None
+    context: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    negative_keep_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
+    synthetic: bool = False
+
+
+class ModelConfig(Frozen):
+    kind: Literal["dcn-v2", "deep-crossing"] = "dcn-v2"
+    cross: Literal["low-rank", "full", "mixture"] = "low-rank"
+    structure: Literal["parallel", "stacked"] = "parallel"
+    cross_layers: PositiveInt = 2
+    rank: PositiveInt = 32
+    experts: PositiveInt = 4
+    embedding_dim: PositiveInt | None = None
+    hidden: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (128, 64)
+    layer_norm: bool = False
+
+    @model_validator(mode="after")
+    def _suits_the_kind(self) -> Self:
+        if self.layer_norm and self.kind != "deep-crossing":
+            raise ValueError('`layer_norm` applies only to kind = "deep-crossing"')
+        return self
+
+
+class TrainConfig(Frozen):
+    max_epochs: PositiveInt = 20
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    trials: Annotated[int, Field(ge=1, le=4)] = 4
+    batch_size: PositiveInt | None = None
+    max_vocabulary: PositiveInt = 10_000_000
+    min_count: PositiveInt = 2
+
+
+class Config(Frozen):
+    data: DataConfig
+    features: dict[str, FeatureConfig] = Field(default_factory=dict)
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+
+    @classmethod
+    def parse(cls, raw: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(raw)
+        except ValidationError as error:
+            keys = [
+                key
+                for section in (cls, DataConfig, FeatureConfig, ModelConfig, TrainConfig)
+                for key in section.model_fields
+            ]
+            raise ConfigError(f"in the config, {describe(error, keys)}") from None
+
+
+def describe(error: ValidationError, keys: list[str]) -> str:
+    """Pydantic's findings as one line that names each place."""
+    lines = []
+    for problem in error.errors():
+        place = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            lines.append(f"{place} is not a known key{suggest(str(problem['loc'][-1]), keys)}")
+        else:
+            lines.append(f"{place}: {problem['msg'].removeprefix('Value error, ')}")
+    return "; ".join(lines)

@@ -1,0 +1,98 @@
+"""`manifest.json`: what a bundle is, and a checksum of each of its files."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from ..errors import BundleError
+from ..features.feature import Feature, Frozen
+from . import format1
+from .config import Config
+from .envelope import Bounds
+
+FORMAT = 2
+MANIFEST, PROBES, EMBEDDINGS = "manifest.json", "probes.json", "embeddings.npy"
+Precision = Literal["fp32", "int8"]
+GRAPHS: dict[Precision, str] = {"fp32": "tuned-fp32.onnx", "int8": "tuned-int8.onnx"}
+_CHUNK_BYTES = 1 << 18
+
+Pause = Callable[[], None]
+"""Called between short steps of loading, so that a live server can let requests go first."""
+
+
+def no_pause() -> None:
+    pass
+
+
+class Manifest(Frozen):
+    format: int = FORMAT
+    """As it was written. Whatever that is, the other fields mean what they mean today."""
+    features: tuple[Feature, ...]
+    """In the order of the model's input: context features first."""
+    columns: tuple[str, ...]
+    """Every column of the training log, in its order."""
+    config: Config
+    metrics: dict[str, float]
+    int8: dict[str, float | str | bool]
+    """What the int8 graph cost on validation rows, and whether it was `kept`."""
+    envelope: dict[str, Bounds] = Field(default_factory=dict)
+    """For each list or text, the vectors on which the int8 graph was checked."""
+    split_by: tuple[Feature, ...] = ()
+    """The features whose values chose its validation rows, where those are not its own."""
+    training: dict[str, Any]
+    example: dict[str, Any]
+
+    def write(self, folder: Path) -> None:
+        """Seal `folder`, whose other files must all be there."""
+        content = self.model_dump(mode="json")
+        sums = {file.name: _file_sum(file, no_pause) for file in sorted(folder.iterdir())}
+        sealed = content | {"checksums": sums | {MANIFEST: _content_sum(content)}}
+        (folder / MANIFEST).write_text(json.dumps(sealed, indent=1), encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path, verify: Pause | None = None) -> Self:
+        """With `verify`, every file is checked against its checksum."""
+        try:
+            content = json.loads((folder / MANIFEST).read_bytes())
+            if content["format"] > FORMAT:
+                raise ValueError(
+                    f"its format is {content['format']}, newer than this release's {FORMAT}; "
+                    "upgrade crossrank"
+                )
+            sums = content.pop("checksums")
+            if verify:
+                _verify(folder, content, sums, verify)
+            return cls.model_validate(
+                format1.manifest(content) if content["format"] == 1 else content
+            )
+        except OSError as error:
+            cause = f"{Path(error.filename or MANIFEST).name}: {error.strerror}"
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError):
+            cause = f"{MANIFEST} is truncated or altered"
+        except ValueError as error:
+            cause = str(error)
+        raise BundleError(f"version {folder.name} cannot be opened: {cause}")
+
+
+def _verify(folder: Path, content: dict[str, Any], sums: dict[str, str], pause: Pause) -> None:
+    for name, expected in sums.items():
+        found = _content_sum(content) if name == MANIFEST else _file_sum(folder / name, pause)
+        if found != expected:
+            raise ValueError(f"{name} fails its checksum: it is truncated or altered")
+
+
+def _content_sum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _file_sum(file: Path, pause: Pause) -> str:
+    digest = hashlib.sha256()
+    with file.open("rb", buffering=0) as stream:
+        while chunk := stream.read(_CHUNK_BYTES):
+            digest.update(chunk)
+            pause()
+    return digest.hexdigest()

@@ -1,0 +1,46 @@
+"""`probes.json`: requests, with what each graph gave for them where it was exported."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import BundleError, ProviderError
+from ..inputs.requests import RequestReader
+from . import format1
+from .manifest import PROBES, Manifest, Pause, Precision
+from .predictor import Predictor
+
+TOLERANCE: dict[Precision, float] = {"fp32": 1e-5, "int8": 1e-3}
+"""fp32 is held to what PyTorch gave, and int8 to what it gave where it was checked."""
+
+
+def read_probes(folder: Path, manifest: Manifest) -> list[dict[str, Any]]:
+    probes: list[dict[str, Any]] = json.loads((folder / PROBES).read_bytes())
+    if manifest.format == 1:
+        for probe in probes:
+            probe["request"] = format1.request(probe["request"], manifest.features)
+    return probes
+
+
+def replay(
+    folder: Path,
+    manifest: Manifest,
+    predictor: Predictor,
+    precision: Precision,
+    provider: str,
+    pause: Pause,
+) -> None:
+    reader = RequestReader(manifest.features, manifest.columns, manifest.config.data.item)
+    version, where = f"version {folder.name}", f"{precision} on {provider}"
+    for probe in read_probes(folder, manifest):
+        pause()
+        batch = reader.from_python(probe["request"]).resolution.batch
+        try:
+            found = predictor.predict(batch)[predictor.label]
+        except Exception as error:  # ONNX Runtime's exceptions share no base of their own
+            raise ProviderError(f"{version} does not run, {where}: {error}") from None
+        gap = np.abs(found - probe[precision]).max()
+        if not gap <= TOLERANCE[precision]:
+            raise BundleError(f"{version} fails its probes by {gap:.2g}, {where}")

@@ -1,0 +1,101 @@
+"""ONNX Runtime: a session on the provider that was asked for, and on no other."""
+
+import ctypes
+import os
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Literal, Protocol
+
+import onnxruntime as ort
+
+from ..errors import ProviderError
+from ..native.kernel import Floats, Indices
+from .envelope import Envelope
+
+Provider = Literal["cpu", "cuda"]
+_CUDA = "CUDAExecutionProvider"
+
+ort.disable_telemetry_events()  # for a program that loaded ONNX Runtime before crossrank
+
+
+def open_session(
+    graph: Path | bytes, provider: Provider = "cpu", exact_sums: bool = True
+) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    if isinstance(graph, Path):  # by its bytes, as ONNX Runtime takes only names that are UTF-8
+        folder = os.fsencode(graph.parent)
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", folder
+        )
+        graph = graph.read_bytes()
+    # Without VNNI, x86 sums 8-bit products in 16 bits, which saturate, unless it is told not to.
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact_sums)))
+    # The default pool is sized from the host, not from a container's quota, and spins when idle.
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    # Memory patterns are cached for each input shape, and batches have every shape.
+    options.enable_mem_pattern = False
+    options.log_severity_level = 3
+    if provider == "cpu":
+        return ort.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
+    if _CUDA not in ort.get_available_providers():
+        raise ProviderError(
+            "CUDA is not available: this ONNX Runtime is a CPU build; "
+            "replace onnxruntime with onnxruntime-gpu"
+        )
+    try:
+        with redirect_stdout(sys.stderr):
+            ort.preload_dlls()  # finds CUDA and cuDNN where pip put them
+        # TF32 moves probabilities by 1e-3. Fallback would go on to the CPU, at load or mid-run.
+        providers = [(_CUDA, {"use_tf32": "0"})]
+        session = ort.InferenceSession(graph, options, providers, enable_fallback=False)
+    except Exception as error:  # ONNX Runtime's exceptions share no base of their own
+        raise ProviderError(f"CUDA did not come up: {error}") from None
+    if _CUDA not in session.get_providers():
+        raise ProviderError(f"CUDA did not come up: {_why_cuda_does_not_load()}")
+    return session
+
+
+def _why_cuda_does_not_load() -> str:
+    try:
+        library = Path(ort.__file__).parent / "capi" / "libonnxruntime_providers_cuda.so"
+        ctypes.CDLL("libcuda.so.1")
+        ctypes.CDLL(
+            str(library.with_name("libonnxruntime_providers_shared.so")), ctypes.RTLD_GLOBAL
+        )
+        ctypes.CDLL(str(library))
+    except OSError as error:
+        return f"{error}; it needs an NVIDIA driver, CUDA and cuDNN"
+    return "ONNX Runtime fell back to the CPU; its own message above has the cause"
+
+
+class Graph(Protocol):
+    def logits(self, contexts: Floats, candidates: Floats, owner: Indices) -> Floats:
+        """From context vectors, candidate vectors and each candidate's context."""
+
+
+class TunedGraph:
+    def __init__(
+        self, graph: Path | bytes, provider: Provider = "cpu", exact_sums: bool = True
+    ) -> None:
+        self._run = open_session(graph, provider, exact_sums).run
+
+    def logits(self, contexts: Floats, candidates: Floats, owner: Indices) -> Floats:
+        inputs = {"contexts": contexts, "candidates": candidates, "owner": owner}
+        return self._run(["logit"], inputs)[0].reshape(-1)  # type: ignore[no-any-return]
+
+
+class GuardedGraph:
+    """The int8 graph for each row within its envelope, and the fp32 graph for any other."""
+
+    def __init__(self, int8: Graph, envelope: Envelope, fp32: Graph) -> None:
+        self._int8, self._envelope, self._fp32 = int8, envelope, fp32
+
+    def logits(self, contexts: Floats, candidates: Floats, owner: Indices) -> Floats:
+        beyond = self._envelope.beyond(contexts, candidates, owner)
+        if beyond is not None and beyond.all():
+            return self._fp32.logits(contexts, candidates, owner)
+        logits = self._int8.logits(contexts, candidates, owner)
+        if beyond is not None:
+            logits[beyond] = self._fp32.logits(contexts, candidates[beyond], owner[beyond])
+        return logits

@@ -1,0 +1,1 @@
+"""Compiling kernels: the only home of numba, LLVM and their cache."""

@@ -1,0 +1,1 @@
+"""Commands that take whole tables: `score`, `evaluate` and `bench`."""

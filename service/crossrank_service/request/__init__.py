@@ -1,1 +1,0 @@
-"""A ranking request, from its JSON or Python form to keys, and its answer. No HTTP here."""

@@ -1,0 +1,1 @@
+"""Answering requests from the version in service. Nothing here knows HTTP."""

@@ -1,0 +1,147 @@
+"""Micro-batching without a timer.
+
+Scoring runs on the event loop, one tile a turn. An idle loop scores a request on its next turn;
+whatever arrives meanwhile forms the next tile. A thread would only add hand-overs, since there
+is one worker for each core.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
+from time import perf_counter
+from typing import Protocol
+
+from ..errors import CrossrankError, DeadlineError, ScoringError
+from ..features.batch import FeatureBatch, concatenate
+from ..model.predictor import TILE_ROWS, Outputs
+
+log = logging.getLogger("crossrank")
+
+_MOST_TURNS_GIVEN = 32
+
+Predict = Callable[[FeatureBatch], Outputs]
+Scores = dict[str, list[float]]
+"""`Outputs`, as an answer needs them."""
+
+
+class Job(Protocol):
+    """`finish` or `fail` is called, once, on the loop; and `fail` too, if `finish` raises."""
+
+    batch: FeatureBatch
+    left: int
+    """How many of its rows, the last ones, are still to score. At first all, and at least one."""
+    scores: Scores
+    """Empty at first; the batcher fills it."""
+    deadline: float
+    """By `perf_counter`. Lower it to abandon the job."""
+
+    @property
+    def predict(self) -> Predict:
+        """Jobs share a tile only if they share this object."""
+
+    def finish(self, scored_from: float) -> None: ...
+    def fail(self, error: CrossrankError) -> None: ...
+
+
+class Batcher:
+    def __init__(self, wait_seconds: float = 0, tile_rows: int = TILE_ROWS) -> None:
+        self.queued = 0
+        """Candidates that wait to be scored."""
+        self._jobs: deque[Job] = deque()
+        self._wait_seconds, self._tile_rows = wait_seconds, tile_rows
+        self._loop = asyncio.get_running_loop()
+        self._turn: asyncio.Handle | None = None
+        self._waiting = self._making_way = False
+        self._turns_given = 0
+
+    def submit(self, job: Job) -> None:
+        self._jobs.append(job)
+        self.queued += job.left
+        if self._turn is None or self._waiting:
+            self._schedule()
+
+    def _schedule(self) -> None:
+        if self._wait_seconds and self.queued < self._tile_rows:
+            if not self._waiting:
+                self._turn = self._loop.call_later(self._wait_seconds, self._take_turn)
+                self._waiting = True
+            return
+        if self._turn:
+            self._turn.cancel()
+        self._turn, self._waiting = self._loop.call_soon(self._take_turn), False
+
+    def make_way(self) -> None:
+        """Let the loop turn once more before the next tile, as it has other work that is quick."""
+        self._making_way = True
+
+    def _take_turn(self) -> None:
+        self._waiting = False
+        making_way, self._making_way = self._making_way, False
+        self._turns_given = self._turns_given + 1 if making_way else 0
+        if self._turns_given % _MOST_TURNS_GIVEN:
+            self._turn = self._loop.call_soon(self._take_turn)
+            return
+        now = perf_counter()
+        try:
+            jobs, parts = self._fill_tile(now)
+            if jobs:
+                self._score(jobs, parts, now)
+        finally:
+            self._turn = self._loop.call_soon(self._take_turn) if self._jobs else None
+
+    def _fill_tile(self, now: float) -> tuple[list[Job], list[FeatureBatch]]:
+        """Take whole small jobs, and a tile's worth of a large one, from the front."""
+        queue, tile_rows = self._jobs, self._tile_rows
+        jobs: list[Job] = []
+        parts: list[FeatureBatch] = []
+        rows, predict = 0, queue[0].predict
+        while queue and rows < tile_rows and queue[0].predict is predict:
+            job = queue.popleft()
+            if job.deadline < now:
+                self._drop(job, DeadlineError("the deadline passed before scoring"))
+                continue
+            part, size = job.batch, job.left
+            if size > tile_rows or job.scores:
+                done, size = len(part) - size, min(size, tile_rows)
+                part = part.take(slice(done, done + size))
+            jobs.append(job)
+            parts.append(part)
+            rows += size
+        return jobs, parts
+
+    def _score(self, jobs: list[Job], parts: list[FeatureBatch], began: float) -> None:
+        try:
+            outputs = [
+                (name, each.tolist()) for name, each in jobs[0].predict(concatenate(parts)).items()
+            ]
+            if not all(sum(scores) >= 0 for _, scores in outputs):
+                raise ScoringError("a probability is not finite")
+        except Exception as error:
+            if len(jobs) > 1:
+                for job, part in zip(jobs, parts, strict=True):
+                    self._score([job], [part], began)
+                return
+            log.exception("scoring failed")
+            self._drop(jobs[0], ScoringError(f"the model failed on this request: {error}"))
+            return
+        self.queued -= len(outputs[0][1])
+        start = 0
+        for job, part in zip(jobs, parts, strict=True):
+            size = len(part.keys)
+            for name, scores in outputs:
+                job.scores.setdefault(name, []).extend(scores[start : start + size])
+            start += size
+            job.left -= size
+            if job.left:
+                self._jobs.append(job)  # behind the others, so that small requests get their turn
+                continue
+            try:
+                job.finish(began)
+            except Exception:
+                log.exception("answering failed")
+                job.fail(ScoringError("internal error"))
+
+    def _drop(self, job: Job, error: CrossrankError) -> None:
+        self.queued -= job.left
+        job.fail(error)

@@ -1,0 +1,50 @@
+"""The server's settings. Each is a `serve` flag and a `CROSSRANK_*` environment variable."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+)
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from ..errors import ConfigError
+from ..model.config import describe
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="CROSSRANK_", env_ignore_empty=True, frozen=True, extra="forbid"
+    )
+
+    model: Path
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    workers: PositiveInt | None = None
+    provider: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "fp32", "int8"] = "auto"
+    catalog: Path | None = None
+    ignore: str = ""
+    max_candidates: PositiveInt = 10_000
+    max_body_bytes: PositiveInt = 16 << 20
+    max_queue_candidates: PositiveInt = 50_000
+    batch_wait_ms: NonNegativeFloat = 0
+    request_log: Path | None = None
+    request_log_sample: Annotated[float, Field(gt=0, le=1)] = 1.0
+    read_timeout_s: PositiveFloat = 10
+    drain_s: NonNegativeInt = 1
+    api_key: SecretStr | None = None
+
+    @classmethod
+    def read(cls, **flags: Any) -> Self:
+        """Flags that are not None, over the environment, over the defaults."""
+        try:
+            return cls(**{name: value for name, value in flags.items() if value is not None})
+        except ValidationError as error:
+            raise ConfigError(describe(error, list(cls.model_fields))) from None

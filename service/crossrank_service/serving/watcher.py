@@ -1,0 +1,189 @@
+"""What a worker serves, and the thread that follows `CURRENT` and the catalogue."""
+
+import logging
+import mmap
+import threading
+import time
+from collections.abc import Hashable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..atomic import replace_text, stamp
+from ..catalog.cache import CatalogCache
+from ..catalog.side_table import Catalog
+from ..errors import CrossrankError
+from ..features.batch import FeatureBatch
+from ..model.directory import ModelDirectory
+from ..model.manifest import Pause, no_pause
+from ..model.predictor import TILE_ROWS, Outputs
+from ..model.version import ModelVersion
+from .batcher import Predict
+from .logs import log
+from .metrics import Metrics
+from .servable import Servable
+from .settings import Settings
+
+_POLL_SECONDS = 0.2
+_CUDA_TILE_ROWS = 4096
+
+
+class InService(NamedTuple):
+    servable: Servable
+    predict: Predict
+    """Scores one tile, and counts it in the metrics."""
+
+
+class VersionWatcher:
+    def __init__(self, settings: Settings, shared: Path, metrics: Metrics) -> None:
+        """Raises if there is nothing to serve, unless the directory still awaits its first version.
+
+        `shared` is the folder that the workers of one server share.
+        """
+        self.in_service: InService | None = None
+        """Replaced as a whole, by the following thread. Read it once for each request."""
+        self._settings, self._metrics = settings, metrics
+        self._directory = ModelDirectory(settings.model)
+        self._last_good = shared / "last-good-version"
+        self._catalogs = CatalogCache(settings.catalog, shared) if settings.catalog else None
+        self._refused: Path | None = None
+        self._seen: tuple[Hashable, ...] = self._state()
+        self._directory.check_usable()
+        if (
+            settings.model.is_dir()
+            and not self._directory.versions()
+            and not self._directory.live()
+        ):
+            log("waiting for a first version", model=settings.model)
+        else:
+            self._start()
+        on_cuda = self.in_service and self.in_service.servable.version.provider == "cuda"
+        self.tile_rows = _CUDA_TILE_ROWS if on_cuda else TILE_ROWS
+
+    def _start(self) -> None:
+        try:
+            self._refresh(self._directory.live(), no_pause)
+        except CrossrankError:
+            # A worker that replaces a dead one serves what its fellows do, whatever CURRENT says.
+            if not self._last_good.exists():
+                raise
+            self._seen = (None,)  # so that it is tried again, and watched
+            self._refresh(self._last_good.read_text(encoding="utf-8"), no_pause)
+
+    def follow(self) -> None:
+        threading.Thread(target=self._follow, name="follow", daemon=True).start()
+
+    def _follow(self) -> None:
+        settled = self._seen
+        while True:
+            # Holding the outgoing model over the sleep has it unmapped here, not in a request.
+            outgoing = self.in_service
+            try:
+                state = self._state()
+                # A file that is being written in place is left until it stops changing.
+                if state != self._seen and state[-1] == settled[-1]:
+                    self._seen = state
+                    self._update()
+                settled = state
+            except Exception as error:
+                self._report(error)
+            time.sleep(_POLL_SECONDS)
+            del outgoing
+
+    def _update(self) -> None:
+        version, self._refused = self._directory.live(), None
+        try:
+            self._refresh(version, _let_requests_through)
+        except CrossrankError as error:
+            self._refused = self._directory.path / (version or "")
+            if self.in_service or version:
+                self._report(error)
+            if (
+                self.in_service
+            ):  # the catalogue, or the accepted columns, may have changed all the same
+                self._refresh(self.in_service.servable.version.name, _let_requests_through)
+
+    def _report(self, error: Exception) -> None:
+        self._metrics.count("model_loads", "failure")
+        serving = self.in_service and self.in_service.servable.version.name
+        log("version refused", logging.ERROR, cause=str(error), still_serving=serving)
+
+    def _state(self) -> tuple[Hashable, ...]:
+        """Changes with anything that a reload depends on; a half-copied version's files too.
+
+        It is taken between requests, five times a second, so it is a few system calls as a rule.
+        """
+        catalog = self._settings.catalog and stamp(self._settings.catalog)
+        refused = sorted(self._refused.glob("*")) if self._refused else []
+        return *map(stamp, (self._directory.path, self._directory.current, *refused)), catalog
+
+    def _refresh(self, name: str | None, pause: Pause) -> None:
+        settings, before = self._settings, self.in_service and self.in_service.servable
+        is_new = not before or before.version.name != name
+        if before and not is_new:
+            version = before.version
+        else:
+            folder = self._directory.bundle(name)
+            version = ModelVersion(folder, settings.provider, settings.precision, pause)
+            _touch(
+                [version.predictor.embeddings.table, *version.predictor.vocabulary.arrays], pause
+            )
+        catalog = self._catalog(version, before.catalog if before else None, pause)
+        unused = {*self._directory.columns(pause), *map(str.strip, settings.ignore.split(","))}
+        self._serve(Servable(version, catalog, unused - {""}, settings.max_candidates))
+        if is_new:
+            self._announce(version)
+
+    def _catalog(
+        self, version: ModelVersion, before: Catalog | None, pause: Pause
+    ) -> Catalog | None:
+        if self._catalogs is None:
+            return None
+        catalog, refusal = self._catalogs.open(version)
+        if refusal:
+            self._metrics.count("catalog_loads", "failure")
+            log("catalogue refused; the last good one serves", logging.ERROR, cause=refusal)
+        if catalog is not before:
+            _touch(catalog.arrays, pause)
+            self._metrics.count("catalog_loads", "success")
+            log("catalogue loaded", items=catalog.size, lacks_features=catalog.lacks)
+        return catalog
+
+    def _serve(self, servable: Servable) -> None:
+        metrics, predictor = self._metrics, servable.predictor
+        coverage = metrics.feature_counts([each.name for each in servable.reader.features])
+        servable.warm_up()
+
+        def predict(batch: FeatureBatch) -> Outputs:
+            outputs = predictor.predict_tile(batch, coverage)
+            metrics.scored(outputs[predictor.label])
+            return outputs
+
+        self.in_service = InService(servable, predict)
+
+    def _announce(self, version: ModelVersion) -> None:
+        self._metrics.count("model_loads", "success")
+        self._metrics.set_model(version.name, version.provider, version.precision)
+        replace_text(self._last_good, version.name)
+        synthetic = version.manifest.config.data.synthetic
+        log(
+            "serving a model trained on synthetic data" if synthetic else "serving",
+            version=version.name,
+            provider=version.provider,
+            precision=version.precision,
+            passed_over=version.passed_over,
+        )
+
+
+def _let_requests_through() -> None:
+    time.sleep(0.0003)
+
+
+def _touch(arrays: list[np.ndarray], pause: Pause) -> None:
+    """Map every page now, or the first requests would each wait for hundreds of page faults."""
+    for array in arrays:
+        pages = array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE]
+        for start in range(0, len(pages), 512):
+            pages[start : start + 512].max()
+            pause()
