@@ -1,6 +1,6 @@
 """`FeatureBatch`: what every input becomes, and what every model takes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +13,8 @@ from .keys import MISSING, SPAN_SHIFT, key_span, span_key
 NO_TOKENS = np.zeros(0, np.int64)
 NO_ROWS = np.zeros(0, np.int32)
 NO_TOKENS.flags.writeable = NO_ROWS.flags.writeable = False
+# Every request pays for this, and NumPy takes three times as long over `write=False`.
+_set_writable: Callable[[np.ndarray, bool], None] = np.ndarray.setflags  # type: ignore[assignment]
 
 
 class ItemVectors(NamedTuple):
@@ -42,11 +44,13 @@ class FeatureBatch(msgspec.Struct, frozen=True, gc=False, eq=False):
     """[rows], with `items`: each row's row there."""
 
     def __post_init__(self) -> None:
-        self.contexts.setflags(write=False)
-        self.context_of.setflags(write=False)
-        self.keys.setflags(write=False)
-        self.tokens.setflags(write=False)
-        self.item_of.setflags(write=False)
+        _set_writable(self.contexts, False)
+        _set_writable(self.context_of, False)
+        _set_writable(self.keys, False)
+        if self.tokens is not NO_TOKENS:
+            _set_writable(self.tokens, False)
+        if self.items:
+            _set_writable(self.item_of, False)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -82,19 +86,21 @@ def concatenate(batches: Sequence[FeatureBatch]) -> FeatureBatch:
         return first
     contexts = np.concatenate([each.contexts for each in batches])
     keys = np.concatenate([each.keys for each in batches])
-    rows = [len(each.keys) for each in batches]
     if len(contexts) == len(batches):  # as a rule, each request has one
-        context_of = np.arange(len(batches), dtype=np.int32).repeat(rows)
+        context_of = np.arange(len(batches), dtype=np.int32)
+        if len(keys) > len(batches):
+            context_of = context_of.repeat([len(each.keys) for each in batches])
     else:
         context_of = np.concatenate([each.context_of for each in batches])
-        context_of += _starts([len(each.contexts) for each in batches]).repeat(rows)
+        starts = _starts([len(each.contexts) for each in batches])
+        context_of += starts.repeat([len(each.keys) for each in batches])
     tokens = NO_TOKENS
-    if first.is_bag.any():
+    if any(map(len, [each.tokens for each in batches])):
         tokens, split = np.concatenate([each.tokens for each in batches]), contexts.shape[1]
         starts = _starts([len(each.tokens) for each in batches])
         of_contexts = starts.repeat([len(each.contexts) for each in batches])
         _move_spans(contexts, first.is_bag[:split], of_contexts)
-        _move_spans(keys, first.is_bag[split:], starts.repeat(rows))
+        _move_spans(keys, first.is_bag[split:], starts.repeat([len(each.keys) for each in batches]))
     item_of = np.concatenate([each.item_of for each in batches]) if first.items else NO_ROWS
     return FeatureBatch(first.is_bag, contexts, context_of, keys, tokens, first.items, item_of)
 

@@ -137,7 +137,8 @@ class RequestReader:
         candidates = request.candidates
         if not isinstance(candidates, list):
             return self._column_ids(candidates)
-        self._check_size(len(candidates))
+        if len(candidates) > self.max_candidates:
+            self._check_size(len(candidates))
         try:
             return list(map(_ID, candidates))
         except AttributeError:

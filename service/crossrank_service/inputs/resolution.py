@@ -27,6 +27,7 @@ from ..native.kernel import Indices, Ints, kernel
 # A feature's row of the plan. The last row has the columns of the item and of the `id`.
 _FIXED, _IS_BAG, _IS_EXPECTED = range(3)
 _LEFT_OUT = -1
+_KEY, _INDEX = np.dtype(np.int64), np.dtype(np.int32)  # quicker to allocate by than their classes
 
 
 class Source(IntEnum):
@@ -204,16 +205,16 @@ class Resolver:
 
     def resolve(self, given: Given, with_sources: bool = False) -> Resolution:
         cells, plan, split = given.cells, self._plan, self._split
-        rows, item_of, kept = len(cells) - 1, NO_ROWS, None
-        if table := self._side_table:
-            item_of = np.empty(rows, np.int32)
+        rows, item_of, kept, table = len(cells) - 1, NO_ROWS, None, self._side_table
+        if table is not None:
+            item_of = np.empty(rows, _INDEX)
             if _locate(cells, plan, split, table.keys, table.buckets, table.places, item_of):
                 is_kept = item_of != _LEFT_OUT
                 cells, item_of = cells[np.r_[True, is_kept]], item_of[is_kept]
                 kept, rows = np.flatnonzero(is_kept).tolist(), len(item_of)
             item_of.setflags(write=False)
-        contexts, keys = np.empty((rows, split), np.int64), np.empty((rows, self._width), np.int64)
-        context_of = np.empty(rows, np.int32)
+        contexts, keys = np.empty((rows, split), _KEY), np.empty((rows, self._width), _KEY)
+        context_of = np.empty(rows, _INDEX)
         outcome = _resolve(cells, given.tokens, plan, item_of, contexts, context_of, keys)
         if outcome < 0:
             raise RequestError(

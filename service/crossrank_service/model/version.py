@@ -74,7 +74,13 @@ class ModelVersion:
         manifest, graph = self.manifest, self._checked(self.precision)
         if self.precision == "fp32" or not any(each.is_bag for each in manifest.features):
             return graph
-        bounds = format1.envelope(self._embeddings) if manifest.format == 1 else manifest.envelope
+        bounds = manifest.envelope
+        if manifest.format == 1:
+            # With exact sums, whatever its probes hold: a long list would saturate past the limits.
+            graph, bounds = (
+                TunedGraph(self.folder / GRAPHS["int8"]),
+                format1.envelope(self._embeddings),
+            )
         return GuardedGraph(graph, Envelope(manifest.features, bounds), self._checked("fp32"))
 
     def _checked(self, precision: Precision, exact_sums: bool = True) -> TunedGraph:

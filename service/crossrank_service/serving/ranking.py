@@ -40,7 +40,8 @@ def rank(servable: Servable, query: Query, scores: Scores) -> Ranking:
     else:
         values = map(mul, bids, probabilities)
         results, key = list(map(Result, scored, ids, probabilities, values)), _BY_VALUE
-    results.sort(key=key, reverse=True)  # stable, so ties stay in the order of their index
-    return Ranking(
-        servable.version.name, results[: query.top_k], query.resolution.absent or (), query.unknown
-    )
+    if len(results) > 1:
+        results.sort(key=key, reverse=True)  # stable, so ties stay in the order of their index
+    if query.top_k is not None:
+        del results[query.top_k :]
+    return Ranking(servable.version.name, results, query.resolution.absent or (), query.unknown)
