@@ -27,8 +27,8 @@ class Caller(msgspec.Struct, gc=False):
     body: bytes
     answered: asyncio.Future
 
-    def read(self, servable, with_sources):
-        return servable.reader.from_json(self.body, with_sources)
+    def read(self, servable, traced):
+        return servable.reader.from_json(self.body, traced)
 
     def prepare(self, servable, query, scores):
         self.body = encode(rank(servable, query, scores))

@@ -10,24 +10,28 @@ from pathlib import Path
 import numpy as np
 
 from crossrank_export.dataset.log import Log
+from crossrank_export.dataset.objective import Objective
 from crossrank_export.dataset.spool import Spool
 from crossrank_export.training.process_group import join_process_group
 from crossrank_export.training.recipe import recipes_for
 from crossrank_export.training.start import untrained
 from crossrank_export.training.trainer import Learner
+from crossrank_service.catalog.builder import NO_SOURCES
+from crossrank_service.inputs.side_table import NO_SIDE_TABLES
 
 from .rig import BENCH, WORK, environment, hardware, print_table
 from .workload import Workload
 
 _PEERS, _BATCH, _ROWS, _ROUNDS = ("torch-rechub", "DeepCTR-Torch"), 1024, 40_000, 2
+_NO_PARENT = np.array([-1])
 
 
 def ours(workload, rows, cross):
     config = workload.opened.manifest.config
     config = config.model_copy(update={"model": config.model.model_copy(update={"cross": cross})})
-    model = untrained(config, workload.opened.predictor.vocabulary, 0.25)
+    model = untrained(config, workload.opened.predictor.vocabulary, [0.25], _NO_PARENT)
     with join_process_group() as group:
-        learner = Learner(model, recipes_for(config, len(rows))[0], group)
+        learner = Learner(model, recipes_for(config, len(rows), len(rows))[0], group)
         learner.learn(rows.take(np.arange(_BATCH)))  # loads its kernels
         began, order = time.perf_counter(), np.random.default_rng(0).permutation(len(rows))
         for start in range(0, len(rows), _BATCH):
@@ -43,12 +47,18 @@ def main():
     python = environment("trainers", torch, "torch-rechub", "deepctr-torch")
     with Spool() as spool:
         model = workload.opened
-        Log.for_validation(workload.data["train"], model.manifest.config, workload.features).spool(
-            model.predictor.vocabulary, spool, spool
+        log = Log.for_validation(
+            workload.data["train"],
+            model.manifest.config,
+            model.manifest.signature,
+            NO_SOURCES,
+            NO_SIDE_TABLES,
         )
+        for _, blocks in log.examples(model.predictor.vocabulary):
+            spool.extend(map(Objective(_NO_PARENT, 1).of, blocks))
         rows = spool.sample(_ROWS)
     sizes = [feature.rows for feature in workload.features]
-    np.savez(WORK / "encoded.npz", index=rows.codes.index, labels=rows.labels, sizes=sizes)
+    np.savez(WORK / "encoded.npz", index=rows.codes.index, labels=rows.labels[:, 0], sizes=sizes)
 
     def theirs(peer, cross):
         command = [python, BENCH / "peers" / "trainers.py", peer, cross, WORK / "encoded.npz"]

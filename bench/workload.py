@@ -103,7 +103,9 @@ class Workload:
         return path
 
     def _indices(self, batch):
-        return self.opened.predictor.vocabulary.codes(ColumnReader(self.features).read(batch)).index
+        return self.opened.predictor.vocabulary.codes(
+            ColumnReader(self.opened.manifest.signature).read(batch)
+        ).index
 
     def write_peer_assets(self):
         """The vocabularies as dictionaries, and the catalogue encoded ahead."""

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from crossrank_export.outcome import Outcome
+from crossrank_service.catalog.builder import SideSources
 from crossrank_service.errors import ConfigError
 from crossrank_service.model.config import ConfigSource
 from crossrank_service.model.directory import ModelDirectory
@@ -24,7 +26,7 @@ def train(
     data: Source,
     out: str | Path,
     *,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     valid: Source | None = None,
     config: ConfigSource = None,
     context: Sequence[str] | None = None,
@@ -32,6 +34,12 @@ def train(
     item: str | None = None,
     group: str | None = None,
     time: str | None = None,
+    timezone: str | None = None,
+    user: str | None = None,
+    impressions: str | None = None,
+    weight: str | None = None,
+    catalog: Source | None = None,
+    users: Source | None = None,
     warm_start: bool = False,
     promote: bool = True,
     keep: int = 10,
@@ -40,10 +48,12 @@ def train(
 
     Args:
         data: Paths, globs or folders, or a pandas, Polars or Arrow table.
-        label: The column that says whether a row was clicked.
+        label: The column that says whether a row was clicked, or several, the main one first.
         valid: Validation rows. Without them, a tenth of `data` is held out.
-        config: A TOML file, or a dictionary of the same shape. `label`, `context`, `ignore`,
-            `item`, `group` and `time` override the keys of those names under `[data]`.
+        config: A TOML file, or a dictionary of the same shape. The arguments from `label`
+            to `weight` override the keys of those names under `[data]`.
+        catalog: A table of features by `item`.
+        users: A table of context features by `user`.
         warm_start: Continue from the live version.
         promote: Make the new version live, unless it is worse than the live one.
         keep: Delete the oldest versions past this many.
@@ -67,8 +77,22 @@ def train(
         "item": item,
         "group": group,
         "time": time,
+        "timezone": timezone,
+        "user": user,
+        "impressions": impressions,
+        "weight": weight,
     }
-    return pipeline.train(data, Path(out), valid, config, flags, warm_start, promote, keep)
+    return pipeline.train(
+        data,
+        Path(out),
+        valid,
+        SideSources(catalog, users),
+        config,
+        flags,
+        warm_start,
+        promote,
+        keep,
+    )
 
 
 def evaluate(
@@ -79,7 +103,9 @@ def evaluate(
     precision: PrecisionChoice = "auto",
     negative_keep_rate: float = 1.0,
     config: ConfigSource = None,
-) -> dict[str, float]:
+    catalog: Source | None = None,
+    users: Source | None = None,
+) -> dict[str, Any]:
     """Measure the live version of a model directory, or `version`, on labelled rows.
 
     Args:
@@ -87,8 +113,10 @@ def evaluate(
         config: Its `[data]` says how to read `data`, where that differs from the training log.
 
     Returns:
-        `rows`, `auc`, `logloss`, `normalized_entropy` and `calibration` (predicted over observed
-        clicks); with a group, `gauc` and `ndcg` too.
+        `rows`, `clicks`, `logloss`, `auc` with `auc_low` and `auc_high`, `normalized_entropy` and
+        `calibration` (predicted over observed clicks); with a group, `gauc` and `ndcg` too. They
+        are the main label's. With several, `labels` has each one's.
     """
     opened = ModelVersion(ModelDirectory(model).bundle(version), precision=precision)
-    return offline.evaluate(opened, data, negative_keep_rate, config)
+    tables = SideSources(catalog, users).encoded(opened.manifest.signature, opened.predictor)
+    return offline.evaluate(opened, tables, data, negative_keep_rate, config)

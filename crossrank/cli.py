@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_FILES = "CSV, TSV, JSON Lines or Parquet, gzipped or not: a file, a glob or a folder."
+_FILES = "CSV, TSV, JSON Lines or Parquet, compressed or not: a file, a glob or a folder."
 _Model = Annotated[Path, Argument(metavar="MODEL", help="The model directory.")]
 _Data = Annotated[str, Argument(metavar="DATA", help=_FILES)]
 _Version = Annotated[str | None, Option(help="A version other than the live one.")]
@@ -35,17 +35,31 @@ def _column(about: str, metavar: str = "COL") -> Any:
     return Option(help=about, metavar=metavar)
 
 
-_Label = Annotated[str | None, _column("Whether the row was clicked: 0/1, true/false, yes/no.")]
+_Label = Annotated[
+    str | None, _column("Whether the row was clicked; or several, the main one first.", "A,B")
+]
 _Context = Annotated[str | None, _column("Features that a request's candidates share.", "A,B")]
 _Ignore = Annotated[str | None, _column("Columns that are not features.", "A,B")]
 _Item = Annotated[str | None, _column('The feature that a candidate\'s "id" supplies.')]
 _Group = Annotated[str | None, _column("The request's id: its rows stay together in splits.")]
 _Time = Annotated[str | None, _column("When the row was logged: the latest rows validate.")]
+_Timezone = Annotated[str | None, _column("Of times that name none: Europe/Copenhagen.", "ZONE")]
+_User = Annotated[str | None, _column("The context feature that keys --users.")]
+_Impressions = Annotated[
+    str | None, _column("How many each row stands for; a label is then a count.")
+]
+_Weight = Annotated[str | None, _column("How much each row counts.")]
+_Catalog = Annotated[str | None, _column("A table of features by the item.", "FILE")]
+_Users = Annotated[str | None, _column("A table of context features by the user.", "FILE")]
 _Config = Annotated[Path | None, Option(help="A TOML config; flags override its [data].")]
 
 
 def _names(listed: str | None) -> list[str] | None:
     return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
+
+
+def _labels(listed: str | None) -> str | list[str] | None:
+    return listed if listed is None or "," not in listed else _names(listed)
 
 
 @app.command()
@@ -69,15 +83,28 @@ def init(
     item: _Item = None,
     group: _Group = None,
     time: _Time = None,
+    timezone: _Timezone = None,
+    user: _User = None,
+    impressions: _Impressions = None,
+    weight: _Weight = None,
+    catalog: _Catalog = None,
+    users: _Users = None,
     config: _Config = None,
 ) -> None:
     """Print the config that is inferred from a log, to edit and give to `train`."""
     from crossrank_export.configuration import as_toml, resolve
-    from crossrank_export.dataset.schema import infer_schema, open_log
+    from crossrank_export.dataset.schema import infer_schema
+    from crossrank_export.dataset.sources import open_log
+    from crossrank_service.catalog.builder import SideSources
 
-    roles = {"label": label, "item": item, "group": group, "time": time}
-    resolved = resolve(config, roles | {"context": _names(context), "ignore": _names(ignore)})
-    print(as_toml(infer_schema(open_log(data, resolved), resolved)), end="")
+    roles = {"item": item, "group": group, "time": time, "timezone": timezone, "user": user}
+    roles |= {"impressions": impressions, "weight": weight}
+    lists = {"label": _labels(label), "context": _names(context), "ignore": _names(ignore)}
+    resolved = resolve(config, roles | lists)
+    print(
+        as_toml(infer_schema(open_log(data, resolved, SideSources(catalog, users)), resolved)),
+        end="",
+    )
 
 
 @app.command()
@@ -94,6 +121,12 @@ def train(
     item: _Item = None,
     group: _Group = None,
     time: _Time = None,
+    timezone: _Timezone = None,
+    user: _User = None,
+    impressions: _Impressions = None,
+    weight: _Weight = None,
+    catalog: _Catalog = None,
+    users: _Users = None,
     warm_start: Annotated[
         bool, Option("--warm-start", help="Continue from the live version.")
     ] = False,
@@ -102,14 +135,14 @@ def train(
 ) -> None:
     """Train a model, and print the new version's name.
 
-    Exits with status 3 if its log loss is over 1% above the live version's, which then stays live.
+    Exits with status 3 if it is worse than the live version, or far from it, which then stays live.
     """
     from . import api
 
     outcome = api.train(
         data,
         out,
-        label=label,
+        label=_labels(label),
         valid=valid,
         config=config,
         context=_names(context),
@@ -117,6 +150,12 @@ def train(
         item=item,
         group=group,
         time=time,
+        timezone=timezone,
+        user=user,
+        impressions=impressions,
+        weight=weight,
+        catalog=catalog,
+        users=users,
         warm_start=warm_start,
         promote=promote,
         keep=keep,
@@ -136,14 +175,17 @@ def export(
     valid: Annotated[str, _column("Labelled rows on which to check the graphs.", "DATA")],
     rank: Annotated[int | None, Option(help="Factorise a full cross to this rank.")] = None,
     version: _Version = None,
+    catalog: _Catalog = None,
+    users: _Users = None,
 ) -> None:
     """Write a new version from stored weights, without promoting it, and print its name."""
     from .api import require_training_extra
 
     require_training_extra()
     from crossrank_export.release import reexport
+    from crossrank_service.catalog.builder import SideSources
 
-    print(reexport.export(model, valid, rank, version).version)
+    print(reexport.export(model, valid, rank, version, SideSources(catalog, users)).version)
 
 
 @app.command()
@@ -157,6 +199,8 @@ def evaluate(
     ] = 1,
     version: _Version = None,
     config: _Layout = None,
+    catalog: _Catalog = None,
+    users: _Users = None,
 ) -> None:
     """Measure a model on labelled rows: AUC, log loss, calibration and more."""
     from . import api
@@ -168,6 +212,8 @@ def evaluate(
         precision=precision,
         negative_keep_rate=negative_keep_rate,
         config=config,
+        catalog=catalog,
+        users=users,
     )
     print(json.dumps(found) if as_json else _summary(found, "\n"))
 
@@ -180,15 +226,18 @@ def score(
     precision: _Precision = "auto",
     version: _Version = None,
     config: _Layout = None,
+    catalog: _Catalog = None,
+    users: _Users = None,
 ) -> None:
     """Write the rows of DATA, in order, each with its `probability`."""
+    from crossrank_service.catalog.builder import SideSources
     from crossrank_service.model.directory import ModelDirectory
     from crossrank_service.model.version import ModelVersion
     from crossrank_service.offline.score import score_file
 
-    score_file(
-        ModelVersion(ModelDirectory(model).bundle(version), precision=precision), data, out, config
-    )
+    opened = ModelVersion(ModelDirectory(model).bundle(version), precision=precision)
+    tables = SideSources(catalog, users).encoded(opened.manifest.signature, opened.predictor)
+    score_file(opened, tables, data, out, config)
 
 
 def _setting(about: str, default: object = None) -> Any:
@@ -210,6 +259,7 @@ def serve(
         Literal["auto", "fp32", "int8"] | None, _setting("auto is int8 where it is safe.", "auto")
     ] = None,
     catalog: Annotated[Path | None, _setting("Item features, so that ids are enough.")] = None,
+    users: Annotated[Path | None, _setting("Context features, by the user.")] = None,
     ignore: Annotated[str | None, _column("More names to accept and leave unused.", "A,B")] = None,
     max_candidates: Annotated[int | None, _setting("In one request.", 10_000)] = None,
     max_body_bytes: Annotated[int | None, _setting("In one request.", "16 MiB")] = None,
@@ -289,10 +339,15 @@ def bench(
     print(json.dumps(found) if as_json else _summary(found, "\n"))
 
 
-def _summary(figures: dict[str, float], between: str = "  ") -> str:
-    return between.join(
-        f"{name} {value:.{4 * (value % 1 > 0)}f}" for name, value in figures.items()
+def _summary(figures: dict[str, Any], between: str = "  ", prefix: str = "") -> str:
+    """The other labels' figures follow the main one's, with their names before them."""
+    others = list(figures.get("labels", {}).items())[1:]
+    own = (
+        f"{prefix}{name} {value:.{4 * (value % 1 > 0)}f}"
+        for name, value in figures.items()
+        if name != "labels"
     )
+    return between.join([*own, *(_summary(each, between, f"{label}.") for label, each in others)])
 
 
 def main() -> None:

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Literal, NotRequired, Self, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, Self, TypedDict
 
 import msgspec
 
-from crossrank_service.catalog.side_table import Catalog
+from crossrank_service.catalog.side_table import NO_TABLES
 from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.version import ModelVersion, PrecisionChoice, ProviderChoice
 from crossrank_service.native.kernel import Doubles
@@ -24,6 +23,7 @@ class RankResult(TypedDict):
     id: NotRequired[Any]
     probability: float
     expected_value: NotRequired[float]
+    probabilities: NotRequired[dict[str, float]]
 
 
 class RankResponse(TypedDict):
@@ -55,21 +55,23 @@ class Ranker:
         precision: PrecisionChoice = "auto",
         provider: ProviderChoice = "auto",
         catalog: "Source | None" = None,
+        users: "Source | None" = None,
     ) -> Self:
         """Open the live version of a model directory, or `version`.
 
-        With `catalog`, a file or table of item features, candidates may be bare ids.
+        With `catalog`, a file or table of item features, candidates may be bare ids. With
+        `users`, one of users' features, the context needs only the user's id for those.
         """
         directory = ModelDirectory(path)
         opened = ModelVersion(directory.bundle(version), provider, precision)
-        items = None
-        if catalog is not None:
-            from crossrank_service.catalog.builder import build
+        tables = NO_TABLES
+        if catalog is not None or users is not None:
+            from crossrank_service.catalog.builder import SideSources
 
-            with TemporaryDirectory(prefix="crossrank-") as folder:
-                build(catalog, opened, Path(folder))
-                items = Catalog(Path(folder))
-        return cls(Servable(opened, items, directory.columns()))
+            tables = SideSources(catalog, users).encoded(
+                opened.manifest.signature, opened.predictor
+            )
+        return cls(Servable(opened, tables, directory.columns()))
 
     def rank(
         self,
@@ -77,9 +79,12 @@ class Ranker:
         candidates: Sequence[Any] | Mapping[str, Sequence[Any]] = (),
         *,
         top_k: int | None = None,
-        order_by: Literal["probability", "expected_value"] = "probability",
+        order_by: str = "probability",
     ) -> RankResponse:
-        """Rank candidates, best first. Raises `RequestError` where the server answers 422."""
+        """Rank candidates, best first. Raises `RequestError` where the server answers 422.
+
+        `order_by` is "probability", "expected_value" or a label's name.
+        """
         query = self._servable.reader.from_python(
             {"context": context, "candidates": candidates, "top_k": top_k, "order_by": order_by}
         )
@@ -89,9 +94,12 @@ class Ranker:
         )
         return msgspec.to_builtins(ranking, enc_hook=json_value)  # type: ignore[no-any-return]
 
-    def score(self, data: "Source") -> Doubles:
-        """Each row's click probability, in order, for files or a pandas, Polars or Arrow table."""
+    def score(self, data: "Source", label: str | None = None) -> Doubles:
+        """Each row's probability, in order, for files or a pandas, Polars or Arrow table.
+
+        It is the main label's, unless `label` names another.
+        """
         # Here, so that ranking alone does not load Arrow.
         from crossrank_service.offline.score import score
 
-        return score(self._servable.version, data)
+        return score(self._servable.version, self._servable.tables, data, label)

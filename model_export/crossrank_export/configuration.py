@@ -8,16 +8,23 @@ from typing import Any
 from crossrank_service.errors import ConfigError
 from crossrank_service.features.feature import FeatureConfig
 from crossrank_service.model.config import Config, ConfigSource, read_config
+from crossrank_service.model.manifest import Manifest
 
 from .dataset.schema import LogSchema
 from .progress import say
 
 
 def resolve(
-    source: ConfigSource, flags: Mapping[str, Any], live: Config | None = None, warm: bool = False
+    source: ConfigSource,
+    flags: Mapping[str, Any],
+    manifest: Manifest | None = None,
+    warm: bool = False,
 ) -> Config:
-    """`flags` are keys of `[data]`; those that are None were not given."""
-    given = read_config(source)
+    """`flags` are keys of `[data]`; those that are None were not given.
+
+    `manifest` is the live version's.
+    """
+    given, live = read_config(source), manifest.config if manifest else None
     flags = {name: value for name, value in flags.items() if value is not None}
     kept = live.model_dump(include={"data", "features", *["model"] * warm}) if live else {}
     raw = kept | given
@@ -28,16 +35,40 @@ def resolve(
         raise ConfigError("name the label's column: --label COLUMN, or `label` under [data]")
     # What is inherited gives way to what is given.
     if "data" not in given:
-        wanted = {*given.get("features", ()), *flags.get("context", ()), flags.get("item")}
+        wanted = {
+            *given.get("features", ()),
+            *flags.get("context", ()),
+            *map(flags.get, ("item", "user", "time")),
+        }
         ignored = [name for name in data.get("ignore", ()) if name not in wanted]
         data["ignore"] = flags.get("ignore", ignored)
         unwanted = flags.get("ignore", ())
+        if flags.keys() & {"impressions", "weight"}:
+            data |= {role: flags.get(role) for role in ("impressions", "weight")}
+        data |= {role: flags.get(role) for role in ("time", "user") if data.get(role) in unwanted}
         data["context"] = flags.get(
             "context", [c for c in data.get("context", ()) if c not in unwanted]
         )
-    if live and "features" not in given:
+    if manifest and live and "features" not in given:
         roles = {data.get(role) for role in ("group", "time")} - {live.data.group, live.data.time}
-        unwanted = {data["label"], *data.get("ignore", ()), *roles}
+        labels = [data["label"]] if isinstance(data["label"], str) else data["label"]
+        # A date that was a plain number is judged anew, as it may now be the row's time or an age.
+        dates = [
+            each.name
+            for each in manifest.features
+            if each.type == "number"
+            and each.is_date
+            and not warm
+            and not live.features[each.name].format
+        ]
+        unwanted = {
+            *labels,
+            data.get("impressions"),
+            data.get("weight"),
+            *data.get("ignore", ()),
+            *roles,
+            *dates,
+        }
         raw["features"] = {
             name: each for name, each in live.features.items() if name not in unwanted
         }
@@ -56,9 +87,20 @@ def for_warm_start(config: Config, live: Config, columns: Sequence[str]) -> Conf
         )
         or live.features.keys() & data.context != set(live.data.context)
         or live.features.keys() & data.ignore
+        or len(data.labels) != len(live.data.labels)
     ):
-        raise ConfigError("--warm-start needs the live version's [model], [features] and context")
-    known = {*live.features, *data.ignore, data.label, data.group, data.time}
+        raise ConfigError(
+            "--warm-start needs the live version's [model], [features], context and number of labels"
+        )
+    known = {
+        *live.features,
+        *data.ignore,
+        *data.labels,
+        data.impressions,
+        data.weight,
+        data.group,
+        data.time,
+    }
     if new := [name for name in columns if name not in known]:
         say(f"left out, as a warm start adds no features: {', '.join(new)}")
     data = data.model_copy(update={"ignore": (*data.ignore, *new), "context": live.data.context})
@@ -87,7 +129,10 @@ def as_toml(schema: LogSchema) -> str:
 
     config = schema.config.model_dump(exclude_defaults=True)
     lines = ["[data]", *(f"{name} = {value(each)}" for name, each in config["data"].items())]
-    lines += [f"# {value(name)} is ignored: it {why}" for name, why in schema.left_out.items()]
+    lines += [
+        f"# {value(name)} is ignored: it {each.reason}" for name, each in schema.left_out.items()
+    ]
+    lines += [f"# {' '.join(note.split())}" for note in schema.notes]
     lines += ["", "[features]"]
     for name, options in config.get("features", {}).items():
         inner = ", ".join(f"{option} = {value(each)}" for option, each in options.items())

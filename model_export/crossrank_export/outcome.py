@@ -1,13 +1,14 @@
 """What a training gives. Importing this needs no torch."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Outcome:
     version: str
     """The new version's name."""
-    metrics: dict[str, float]
+    metrics: dict[str, Any]
     """On the validation rows."""
     promoted: bool = False
     refusal: str | None = None

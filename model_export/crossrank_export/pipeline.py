@@ -6,28 +6,27 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from crossrank_service.errors import BundleError, DataError
+from crossrank_service.catalog.builder import SideSources
+from crossrank_service.errors import BundleError
 from crossrank_service.features.vocabulary import Vocabulary
-from crossrank_service.model.config import Config, ConfigSource
+from crossrank_service.model.config import ConfigSource
 from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.manifest import Manifest, no_pause
 from crossrank_service.tables.reader import Source
 
-from .configuration import for_warm_start, resolve
-from .dataset.counting import FeatureFitter
-from .dataset.log import Log
+from .dataset.fingerprints import Fingerprints
+from .dataset.objective import LabelCounter, Objective, evened
 from .dataset.requests import make_requests
-from .dataset.schema import LEAK, LogSchema, infer_schema, open_log
-from .dataset.split import all_for, in_formats_of, inherited, make_split
-from .dataset.spool import Spool
+from .dataset.sources import FLAGS
+from .dataset.spool import BLOCK_ROWS, Spool
 from .networks.trained import Trained
 from .outcome import Outcome
+from .preparation import Prepared, count, prepare
 from .progress import say
 from .release.bundle import Provenance, write_bundle
 from .release.promotion import promote_if_good
 from .training.fit import fit
 from .training.process_group import join_process_group
-from .training.sizing import grown_vocabulary, new_vocabulary
 
 _EARLY_STOPPING_ROWS = 200_000
 
@@ -36,6 +35,7 @@ def train(
     data: Source,
     out: Path,
     valid: Source | None,
+    sources: SideSources,
     config_source: ConfigSource,
     flags: Mapping[str, Any],
     warm_start: bool,
@@ -45,101 +45,100 @@ def train(
     """Under `torchrun`, all processes but the first return None."""
     directory = ModelDirectory(out)
     directory.check_usable()
-    live, previous = _live(directory, warm_start)
-    config = resolve(config_source, flags, live.config if live else None, warm_start)
-    table = open_log(data, config)
-    if previous:
-        config = for_warm_start(config, previous.config, table.columns)
-    schema = infer_schema(table, config, previous.vocabulary.features if previous else ())
-    _refuse_leaks(schema)
-    _print_schema(schema)
-    if previous:
-        features = in_formats_of(schema.features, previous.vocabulary.features)
-    else:
-        config, features = schema.config, schema.features
-
-    split_by = inherited(live.split_by or live.features, features, table) if live else None
-    if valid is None:
-        split = make_split(
-            table, config.data.group, schema.time, None if split_by == features else split_by
-        )
-        log = held_out = Log(table, config.data, features, split)
-    else:
-        log = Log(table, config.data, features, all_for(validation=False))
-        held_out = Log.for_validation(valid, config, features)
-    vocabulary = _fit_vocabulary(log, config, previous)
+    live, previous, seen = _live(directory, warm_start)
+    prepared = prepare(data, valid, sources, config_source, flags, live, warm_start)
+    config = prepared.config
+    vocabulary, labels = count(prepared, previous.vocabulary if previous else None, seen)
+    parent_of = previous.parent_of if previous else labels.parents()
+    objective = Objective(parent_of, config.data.negative_keep_rate)
 
     with Spool() as train_rows, Spool() as valid_rows:
-        for each in {log, held_out}:
-            each.spool(vocabulary, train_rows, valid_rows)
-        train_rows.check("training")
-        valid_rows.check("validation")
-        say(f"{len(train_rows):,} rows to train on, {len(valid_rows):,} to validate on")
-
+        _spool(prepared, vocabulary, objective, labels, train_rows, valid_rows)
         with join_process_group() as group:
-            began = time.perf_counter()
-            run = fit(
-                config,
-                vocabulary,
-                previous,
-                train_rows,
-                valid_rows.sample(_EARLY_STOPPING_ROWS),
-                group,
+            began, stop_on = (
+                time.perf_counter(),
+                objective.of(valid_rows.sample(_EARLY_STOPPING_ROWS)),
             )
+            run = fit(config, vocabulary, previous, parent_of, train_rows, stop_on, group)
         if group.rank:
             return None
-        requests = make_requests(vocabulary.features, schema.columns, config.data.item)
         training = {
-            "rows": len(train_rows),
+            "rows": labels.rows,
+            "clicks": labels.clicks,
+            "click_rates": labels.click_rates,
             "seconds": round(time.perf_counter() - began, 1),
             "curve": run.curve,
         }
-        provenance = Provenance(table.columns, split_by or (), training, requests)
         with directory.draft() as draft:
+            provenance = _provenance(
+                prepared, vocabulary, live if previous else None, training, seen
+            )
             manifest = write_bundle(draft, run.model, valid_rows, provenance)
             with directory.lock():
                 version = directory.add(draft)
 
     outcome = Outcome(version, manifest.metrics)
+    if manifest.metrics["normalized_entropy"] >= 1 or manifest.metrics["auc_low"] <= 0.5:
+        say("on its validation rows, this model is no better than always predicting the click rate")
     if promote:
-        outcome = promote_if_good(directory, outcome, held_out)
+        outcome = promote_if_good(directory, outcome, prepared.held_out, sources)
     with directory.lock():
         directory.prune(keep)
     return outcome
 
 
-def _live(directory: ModelDirectory, warm_start: bool) -> tuple[Manifest | None, Trained | None]:
+def _live(
+    directory: ModelDirectory, warm_start: bool
+) -> tuple[Manifest | None, Trained | None, Fingerprints]:
+    """The live version's manifest; and for a warm start, its model and the rows that it has seen."""
     if warm_start:
         folder = directory.bundle()
         manifest = Manifest.read(folder, verify=no_pause)
-        return manifest, Trained.load(folder, manifest)
+        return manifest, Trained.load(folder, manifest), Fingerprints.load(folder)
     with suppress(BundleError):
-        return Manifest.read(directory.bundle()), None
-    return None, None
+        return Manifest.read(directory.bundle()), None, Fingerprints()
+    return None, None, Fingerprints()
 
 
-def _refuse_leaks(schema: LogSchema) -> None:
-    if leaks := [name for name, reason in schema.left_out.items() if reason == LEAK]:
-        raise DataError(
-            f"column {', '.join(map(repr, leaks))} {LEAK}, so it is probably not known before the "
-            f"click. Pass --ignore {','.join(leaks)}, or list it under [features] to use it"
-        )
+def _spool(
+    prepared: Prepared,
+    vocabulary: Vocabulary,
+    objective: Objective,
+    labels: LabelCounter,
+    train: Spool,
+    valid: Spool,
+) -> None:
+    data = prepared.config.data
+    # Weights are scaled to a mean of 1, and those of up to twice that do no harm.
+    heaviest = labels.heaviest_row() if data.impressions else 2 * labels.weight / labels.rows
+    for log in dict.fromkeys((prepared.log, prepared.held_out)):
+        for trained_on, held_out in log.examples(vocabulary):
+            for block in trained_on:
+                train.extend(objective.of(evened(block, heaviest)).chunks(BLOCK_ROWS))
+            valid.extend(held_out)
+    train.check("training")
+    valid.check("validation")
+    say(f"{labels.rows:,} rows to train on, {len(valid):,} to validate on")
+    if data.impressions:
+        say(f"they stand for {labels.weight:,.0f} and {valid.weights[0]:,.0f} impressions")
 
 
-def _print_schema(schema: LogSchema) -> None:
-    for kind in ("category", "number", "list", "text"):
-        if names := [feature.name for feature in schema.features if feature.type == kind]:
-            say(f"{kind}: {', '.join(names)}")
-    for name, reason in schema.left_out.items():
-        say(f"left out: {name} {reason}")
-    if schema.config.data.item is None and "id" not in schema.config.features:
-        say('no --item was named, so a candidate\'s "id" is only echoed, and is not a feature')
-
-
-def _fit_vocabulary(log: Log, config: Config, previous: Trained | None) -> Vocabulary:
-    fitter = FeatureFitter(log.features, config.train.max_vocabulary)
-    for batch in log.read("Counting"):
-        fitter.add(batch.features.take(~batch.is_valid))
-    if previous:
-        return grown_vocabulary(fitter, previous.vocabulary, config)
-    return new_vocabulary(fitter, log.features, config)
+def _provenance(
+    prepared: Prepared,
+    vocabulary: Vocabulary,
+    continued: Manifest | None,
+    training: dict[str, Any],
+    seen: Fingerprints,
+) -> Provenance:
+    files, schema = prepared.files, prepared.schema
+    clock = continued.clock if continued else schema.signature.clock
+    signature = prepared.log.signature._replace(features=vocabulary.features, clock=clock)
+    from_sides = {
+        name: FLAGS[role]
+        for name, role in files.side_columns.items()
+        if name in prepared.config.features
+    }
+    requests = make_requests(signature, schema.columns, schema.last_day)
+    return Provenance(
+        files.columns, from_sides, clock, prepared.split_by or (), training, requests, seen
+    )

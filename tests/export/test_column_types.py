@@ -1,5 +1,6 @@
 """What `init` and `train` make of a log's columns."""
 
+import re
 import tomllib
 
 import numpy as np
@@ -7,7 +8,8 @@ import pyarrow as pa
 import pytest
 
 from crossrank_export.configuration import as_toml, resolve
-from crossrank_export.dataset.schema import infer_schema, open_log
+from crossrank_export.dataset.schema import infer_schema
+from crossrank_export.dataset.sources import open_log
 from crossrank_service.errors import ConfigError, DataError
 from crossrank_service.features.hashing import hash_text
 from crossrank_service.features.keys import MISSING
@@ -48,8 +50,8 @@ COLUMNS = [
     ("age", random.integers(18, 70, size=ROWS), "number"),
     ("n3", random.random(ROWS), "number"),
     ("n4", [f"{each:.2f}".replace(".", ",") for each in random.random(ROWS)], "number"),
-    ("when", 1_800_000_000 + 7 * np.arange(ROWS), "number"),
-    ("shown", (np.datetime64("2026-01-01T00:00:00") + np.arange(ROWS)).astype(str), "number"),
+    ("listed", 1_800_000_000 + 7 * random.permutation(ROWS), "number"),
+    ("born", (np.datetime64("2026-01-01T00:00:00") + random.permutation(ROWS)).astype(str), "number"),
     ("l1", phrases("|", 2), "list"),
     ("l2", phrases(", ", 3), "list"),
     ("l3", [each.split() for each in phrases(" ", 2)], "list"),
@@ -75,14 +77,30 @@ COLUMNS = [
 @pytest.mark.parametrize(("name", "values", "verdict"), COLUMNS, ids=[each[0] for each in COLUMNS])
 def test_a_column_is_taken_for_what_it_is(name, values, verdict):
     schema = infer({name: values})
-    assert (schema.left_out.get(name) or schema.config.features[name].type) == verdict
+    left_out = schema.left_out.get(name)
+    assert (left_out.reason if left_out else schema.config.features[name].type) == verdict
 
 
-def test_a_stray_word_among_counts_is_a_bad_row_and_not_a_category():
+def test_a_number_that_is_misspelt_is_a_bad_row_and_not_a_category():
     counts = random.lognormal(3, 1.5, ROWS).astype(int).astype(str)
-    counts[70] = "#DIV/0!"
-    with pytest.raises(DataError, match="row 71, column 'n1': '#DIV/0!' is not a number"):
+    counts[70] = "12 kg"
+    with pytest.raises(DataError, match="row 71, column 'n1': '12 kg' is not a number"):
         infer({"n1": counts})
+
+
+def test_stray_words_anywhere_among_numbers_count_as_missing_and_are_named():
+    prices = np.random.default_rng(0).integers(1000, size=400_000).astype(str).astype(object)
+    prices[[5, 300_000]] = "unknown", "#DIV/0!"
+    config = resolve(None, {"label": "click"})
+    schema = infer_schema(
+        open_log(pa.table({"price": prices, "click": np.arange(len(prices)) % 2}), config), config
+    )
+    assert "unknown" not in schema.columns["price"].counts
+    assert (
+        sent(schema.signature.features[0].model_copy(update={"name": "x"}), "unknown", "#DIV/0!")
+        == [MISSING] * 2
+    )
+    assert re.search("price: cells that hold '.*', '.*' count as missing", schema.notes[0])
 
 
 def test_a_format_that_only_a_row_outside_the_sample_shows_is_found():
@@ -92,7 +110,7 @@ def test_a_format_that_only_a_row_outside_the_sample_shows_is_found():
     config = resolve(None, {"label": "click"})
     schema = infer_schema(open_log(table, config), config)
     assert "1.234,5" not in schema.columns["price"].counts
-    assert schema.features[0].format == "1.234,5"
+    assert schema.signature.features[0].format == "1.234,5"
 
 
 @pytest.mark.parametrize(
@@ -111,13 +129,16 @@ def test_ids_keep_their_case_and_words_do_not(name, values, case_sensitive):
     assert schema.config.features[name].case_sensitive is case_sensitive
     given = {"type": schema.config.features[name].type, "case_sensitive": not case_sensitive}
     features = {
-        each.name: each for each in infer({name: values}, {"features": {name: given}}).features
+        each.name: each
+        for each in infer({name: values}, {"features": {name: given}}).signature.features
     }
     assert features[name].matching == ("caseless" if case_sensitive else "exact")
 
 
 def test_a_word_that_is_a_missing_spelling_in_another_case_stays_a_value():
-    features = {each.name: each for each in infer({"element": drawn("Na", "Fe", "NULL")}).features}
+    features = {
+        each.name: each for each in infer({"element": drawn("Na", "Fe", "NULL")}).signature.features
+    }
     assert sent(features["element"].model_copy(update={"name": "x"}), "na", "Null") == [
         hash_text("na"),
         MISSING,
@@ -126,7 +147,7 @@ def test_a_word_that_is_a_missing_spelling_in_another_case_stays_a_value():
 
 def test_namibia_survives_among_country_codes_only():
     schema = infer({"country": drawn("NA", "DE", "US"), "brand": drawn("NA", "acme", "dune")})
-    missing = {feature.name: "NA" in feature.missing for feature in schema.features}
+    missing = {feature.name: "NA" in feature.missing for feature in schema.signature.features}
     assert (missing["country"], missing["brand"]) == (False, True)
 
 
@@ -135,7 +156,8 @@ def test_one_clear_decimal_comma_settles_the_other_columns():
     with pytest.raises(DataError, match=r"row 1, column 'price'.*`decimal"):
         infer(unclear)
     formats = {
-        each.name: each.format for each in infer(unclear | {"n": drawn("3,5", "7")}).features
+        each.name: each.format
+        for each in infer(unclear | {"n": drawn("3,5", "7")}).signature.features
     }
     assert formats["price"] == "1234,5"
 
@@ -151,7 +173,7 @@ def test_what_init_prints_is_a_config_that_infers_the_same():
     columns = {name: values for name, values, _ in COLUMNS} | {"it's: é": drawn("x", "y")}
     schema = infer(columns, context=["user_id"], item="c3")
     again = infer(columns, tomllib.loads(as_toml(schema)))
-    assert (again.config, again.features) == (schema.config, schema.features)
+    assert (again.config, again.signature.features) == (schema.config, schema.signature.features)
 
 
 def test_init_prints_the_config(ads):

@@ -121,10 +121,9 @@ def spoiled(column, value):
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
-        (spoiled("price", "cheap"), r"log.csv, row 43, column 'price': 'cheap' is not a number"),
+        (spoiled("price", "9 EUR"), r"log.csv, row 43, column 'price': '9 EUR' is not a number"),
         (spoiled("click", None), r"row 43, column 'click': None is a missing label"),
-        (spoiled("day", "soon"), r"row 43, column 'day': 'soon' is not a date"),
-        (spoiled("day", None), r"row 43, column 'day': the time is missing"),
+        (spoiled("day", "2026-13-01"), r"row 43, column 'day': '2026-13-01' is not a date"),
         (CLEAN.assign(click=1), "one class only"),
         (CLEAN.assign(click=np.arange(ROWS) % 5 + 1), "holds 5 values"),
         (CLEAN.rename(columns={"click": "clicked"}), "no column 'click'; did you mean 'clicked'"),

@@ -56,7 +56,7 @@ def test_graphs_agree_with_pytorch_and_int8_with_itself(architecture, log, ads, 
         batch = reader.from_python({"candidates": rows[:size]}).resolution.batch
         tuned = model.predictor.predict(batch)["click"]
         codes = trained.vocabulary.codes(batch)
-        expected = trained.probabilities(codes)
+        expected = trained.probabilities(codes)[0]
         assert tuned == pytest.approx(expected, abs=1e-5)
         assert plain.run(None, plain_inputs(trained.embeddings, codes))[0] == pytest.approx(
             expected, abs=1e-5

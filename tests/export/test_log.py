@@ -10,19 +10,24 @@ from crossrank_export.dataset.log import Log
 from crossrank_export.dataset.split import make_split
 from crossrank_service.features.feature import Feature
 from crossrank_service.features.vocabulary import Codes
+from crossrank_service.inputs.log_table import LogTable
+from crossrank_service.inputs.signature import Signature
 from crossrank_service.model.config import DataConfig
 from crossrank_service.model.manifest import Manifest
-from crossrank_service.tables.reader import Table
 
 random = np.random.default_rng(0)
 
 
 def held_out(columns, **roles):
-    table, data = Table(pa.table(columns)), DataConfig(label="click", **roles)
-    features = [Feature(name="x", type="category")]
-    time = data.time and Feature(name=data.time, type="number")
-    log = Log(table, data, features, make_split(table, data.group, time, None))
-    return np.concatenate([batch.is_valid for batch in log.read("")])
+    data = DataConfig(label="click", **roles)
+    table, time = (
+        LogTable(pa.table(columns), data, data, ()),
+        data.time and Feature(name=data.time, type="number"),
+    )
+    log = Log(
+        table, data, Signature([Feature(name="x", type="category")]), make_split(table, time, None)
+    )
+    return np.concatenate([batch.valid.weights > 0 for batch in log.read("")])
 
 
 def test_a_row_stays_a_validation_row_as_the_log_grows_or_is_reordered():
@@ -78,7 +83,7 @@ def test_a_spool_larger_than_its_window_gives_every_row_once_with_its_own_tokens
             codes = Codes(
                 np.arange(100, dtype="i4")[:, None], np.ones((100, 1), "f4"), block.astype("i4")
             )
-            spool.append(spooling.Examples(codes, np.zeros(100, "f4"), block))
+            spool.append(spooling.Examples(codes, np.zeros((100, 1), "f4"), np.ones(100), block))
         batches = list(spool.shuffled(64, random))
     assert all((each.codes.padded(0)[:, 0] == each.groups).all() for each in batches)
     assert sorted(np.concatenate([each.groups for each in batches])) == list(range(1000))

@@ -11,7 +11,7 @@ import pytest
 import crossrank
 from crossrank_export.dataset.synthetic import CONFIG, SyntheticAds
 from crossrank_service.model.directory import ModelDirectory
-from crossrank_service.quality import measure
+from crossrank_service.quality import auc
 from tests.harness import ROOT
 
 
@@ -25,7 +25,7 @@ def drawn(world, rows, seed):
 def test_planted_crosses_are_learned(model):
     log, truth, _ = drawn(SyntheticAds(), 50_000, seed=2)
     found = crossrank.evaluate(model, log)
-    assert found["auc"] > measure(log["click"].to_numpy(), truth)["auc"] - 0.03
+    assert found["auc"] > auc(log["click"].to_numpy(), 1 - log["click"].to_numpy(), truth) - 0.03
     assert found.keys() >= {"rows", "logloss", "normalized_entropy", "calibration", "gauc", "ndcg"}
 
 

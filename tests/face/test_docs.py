@@ -63,4 +63,4 @@ def test_what_a_page_shows_works(page, own_model, server, tmp_path):
     "path", sorted((ROOT / "examples").glob("*.toml")), ids=lambda path: path.name
 )
 def test_the_examples_are_valid(path):
-    assert Config.parse(tomllib.loads(path.read_text())).data.label in ("click", "label")
+    assert Config.parse(tomllib.loads(path.read_text())).data.labels

@@ -8,6 +8,7 @@ import pyarrow as pa
 from crossrank_service.features.keys import MISSING
 from crossrank_service.inputs.columns import ColumnReader
 from crossrank_service.inputs.requests import RequestReader
+from crossrank_service.inputs.signature import Signature
 from crossrank_service.inputs.tensors import Tensor, read_tensors
 from crossrank_service.tables.reader import Table
 
@@ -21,7 +22,7 @@ def meaning(batch):
 
 
 def request_batch(feature, values, form="objects"):
-    reader = RequestReader([feature], ["x"], None)
+    reader = RequestReader(Signature([feature]))
     request = {
         "candidates": {"x": values} if form == "columns" else [{"x": each} for each in values]
     }
@@ -44,12 +45,12 @@ def as_tensor(feature, datatype, data, raw=b"", shape=None):
         "x", shape or [len(data)], datatype, None if raw else data, np.frombuffer(raw, np.uint8)
     )
     return meaning(
-        read_tensors(RequestReader([feature], ["x"], None), [tensor], False).resolution.batch
+        read_tensors(RequestReader(Signature([feature])), [tensor], False).resolution.batch
     )
 
 
 def read(feature, source):
-    reader = ColumnReader([feature])
+    reader = ColumnReader(Signature([feature]))
     return [
         key for rows in Table(source, expect=["x"]).batches() for key in meaning(reader.read(rows))
     ]

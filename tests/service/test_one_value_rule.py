@@ -9,6 +9,7 @@ import uuid
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -90,11 +91,27 @@ def date(draw, feature):
         pa.scalar(when.date()),
         *(pa.scalar(when, pa.timestamp(unit)) for unit in ("s", "us", "ns")),
     ]
-    zoned = when.replace(tzinfo=UTC)
+    zoned = when.replace(tzinfo=ZoneInfo(feature.timezone or "UTC"))
     typed.append(pa.scalar(zoned, pa.timestamp("ms", "Asia/Tokyo")))
     spellings = [int(zoned.timestamp()), str(when.date()), str(when), zoned.isoformat()]
+    spellings += [
+        1000 * spellings[0],
+        str(spellings[0]),
+        zoned.astimezone(UTC).isoformat()[:-6] + "Z",
+    ] * (feature.type == "time")
     own = [] if feature.format == "iso" else [when.strftime(feature.format)]
     return with_texts(spellings + own, pa.scalar(spellings[0]), *typed)
+
+
+def a_vector(draw, feature):
+    numbers = [draw.randrange(-999, 999) / 100 for _ in range(feature.length)]
+    kinds = (
+        pa.list_(pa.float32()),
+        pa.large_list(pa.float64()),
+        pa.list_(pa.float32(), feature.length),
+    )
+    texts = json.dumps(numbers), str(np.array(numbers)), "|".join(map(str, numbers))
+    return with_texts([numbers, *texts], *(pa.scalar(numbers, kind) for kind in kinds))
 
 
 def a_list(draw, feature):
@@ -124,7 +141,14 @@ CASES = [
     (feature("text", matching="caseless", context=True), single),
     *((feature("number", format=each), number) for each in NUMBER_FORMATS),
     *((feature("number", format=each), date) for each in ("iso", "%d/%m/%Y", "%m/%d/%y", "%Y%m%d")),
+    *(
+        (feature("time", format=each, timezone="Europe/Copenhagen"), date)
+        for each in ("iso", "%d/%m/%Y", "%y%m%d%H")
+    ),
+    (feature("time", format="iso"), date),
+    (feature("vector", length=3), a_vector),
     (feature("list"), a_list),
+    (feature("list", last=2), a_list),
     (feature("list", matching="caseless", separator=";"), a_list),
 ]
 

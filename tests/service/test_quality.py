@@ -4,7 +4,19 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
-from crossrank_service.quality import measure
+from crossrank_service import quality
+
+
+def measure(labels, scores, negative_keep_rate=1, groups=None):
+    outcomes = quality.Outcomes(labels[:, None], np.ones(len(labels)))
+    return quality.measure(["click"], outcomes, [scores], negative_keep_rate, groups)
+
+
+def test_aucs_interval_covers_the_truth_about_95_times_in_100():
+    random, labels = np.random.default_rng(0), np.float32(np.arange(400) < 60)
+    found = [measure(labels, quality.sigmoid(labels + random.normal(size=400))) for _ in range(400)]
+    truth = (1 + math.erf(0.5)) / 2
+    assert 0.92 < np.mean([each["auc_low"] < truth < each["auc_high"] for each in found]) < 0.99
 
 
 def test_metrics_match_scikit_learn_with_ties_weights_and_groups():
@@ -31,6 +43,9 @@ def test_predicting_the_true_rate_of_a_downsampled_log_is_calibrated_and_no_bett
     entropy = -(math.log(1 / 21) + 20 * math.log(20 / 21)) / 21
     expected = {
         "rows": 3,
+        "clicks": 1,
+        "auc_low": 0,
+        "auc_high": 1,
         "auc": 0.5,
         "logloss": entropy,
         "normalized_entropy": 1,

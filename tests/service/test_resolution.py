@@ -12,7 +12,9 @@ from crossrank_service.features.hashing import hash_text
 from crossrank_service.features.index import sorted_index
 from crossrank_service.features.keys import ABSENT, MISSING
 from crossrank_service.inputs.requests import RequestReader
-from crossrank_service.inputs.resolution import SideTable, Source
+from crossrank_service.inputs.resolution import Source
+from crossrank_service.inputs.side_table import SideTable, SideTables
+from crossrank_service.inputs.signature import Signature
 
 FEATURES = [
     Feature(name="position", type="category", context=True, serve_as=0),
@@ -25,7 +27,7 @@ NAMES = [each.name for each in FEATURES]
 
 
 def resolved(context, candidates, side_table=None):
-    reader = RequestReader(FEATURES, NAMES, "ad", side_table)
+    reader = RequestReader(Signature(FEATURES, NAMES, "ad"), SideTables(side_table))
     return reader.from_python({"context": context, "candidates": candidates}, True).resolution
 
 
@@ -42,7 +44,7 @@ def contents(batch):
 def test_the_first_source_that_has_a_value_gives_it():
     index = sorted_index(np.array([hash_text("listed")]))
     items = ItemVectors(np.zeros((2, 0), np.float32), np.zeros((2, 3), np.uint8))
-    side_table = SideTable(*index, np.int32([1]), items, ["ad", "brand"])
+    side_table = SideTable((*index, np.int32([1])), ["ad", "brand"], *[np.zeros(0)] * 4, items)
     candidates = [
         {"id": "listed", "position": 3},
         "gone",
@@ -55,7 +57,7 @@ def test_the_first_source_that_has_a_value_gives_it():
         ["tags"],
         [1, 1, 0],
     )
-    assert [[Source(each).name for each in row] for row in found.sources] == [
+    assert [[Source(each).name for each in row] for row in found.trace.sources[:, :5]] == [
         ["SERVE_AS", "CONTEXT", "ID", "SIDE_TABLE", "SIDE_TABLE"],
         ["SERVE_AS", "CONTEXT", "CANDIDATE", "CANDIDATE", "SIDE_TABLE"],
         ["SERVE_AS", "CONTEXT", "ID", "CANDIDATE", "NOWHERE"],

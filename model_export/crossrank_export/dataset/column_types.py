@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
+from statistics import mode
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +13,14 @@ import pyarrow as pa
 from crossrank_service.features.feature import BOOLEANS, FeatureType
 from crossrank_service.features.formats import (
     COMMA_FORMATS,
+    ISO,
     MISSING_SPELLINGS,
     NUMBER_FORMATS,
     POINT_FORMATS,
     is_blank,
 )
-from crossrank_service.features.values import spell
-from crossrank_service.native.kernel import Doubles, Floats, Ints
+from crossrank_service.features.values import BETWEEN_NUMBERS, spell
+from crossrank_service.native.kernel import Doubles, Floats, Ints, Mask
 from crossrank_service.tables.arrays import JSON, values_of
 
 from . import signal
@@ -30,19 +32,32 @@ _THING_WORDS = """user item ad movie product campaign advertiser publisher site 
 country city channel segment occupation store shop brand customer session creative placement"""
 _QUANTITY_WORDS = """price cost bid count cnt num n amount total sum avg mean score age year years
 days seconds ms minutes duration runtime length len size width height budget views clicks
-impressions quantity qty income time timestamp ts at date epoch"""
+impressions quantity qty income time timestamp ts at date epoch sec secs millis min mins hours hrs
+weeks months since until elapsed dwell wait waiting delay latency tenure recency fee fare salary
+revenue spend spent balance value cents usd eur gbp paid payment distance dist km miles meters
+volume bytes depth visits purchases orders likes followers points stock discount percent pct"""
+_CODE_WORDS = "id code version"
 _TEXT_WORDS = "query title text description headline keyword keywords search"
 _OPAQUE_WORDS = "id ids uid uids uuid uuids guid guids key keys sku skus hash token url"
 _ALMOST_ALL, _FEW_VALUES, _MANY_VALUES, _SURE = 0.95, 24, 200, 2.5
 _SWITCH = re.compile(r"[a-z](?=[A-Z])|[a-zA-Z](?=[-_]?\d)|\d(?=[a-zA-Z])")
+_SEEN_FRACTIONS, _SEEN_BYTES, _SEEN_VECTORS = 300, 8 << 20, 200
 
 
-@dataclass
 class Column:
-    name: str
-    values: pa.Array
-    labels: Floats
-    named_formats: list[str] = field(default_factory=list)
+    def __init__(
+        self, name: str, values: pa.Array, labels: Floats, named_formats: Sequence[str] = ()
+    ) -> None:
+        self.name, self.values, self._named_formats = name, values, named_formats
+        self.words = [each.lower() for each in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+        # Python takes microseconds over each distinct value, so it sees only some of many.
+        self._fractions = None if self.has_word(_CODE_WORDS, last=True) else _many_fractions(values)
+        self._seen = values
+        if self._fractions is not None:
+            self._seen = values.unique()[:_SEEN_FRACTIONS]
+        elif values.nbytes > _SEEN_BYTES and not pa.types.is_primitive(values.type):
+            self._seen = values[: len(values) * _SEEN_BYTES // values.nbytes + 1]
+        self._labels = labels[: len(self._seen)]
 
     @property
     def is_readable(self) -> bool:
@@ -60,7 +75,7 @@ class Column:
     def _json_values(self) -> list[object] | None:
         """None for the types whose text Arrow gives far more quickly."""
         tests = pa.types.is_string, pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
-        return None if any(test(self.values.type) for test in tests) else values_of(self.values)
+        return None if any(test(self.values.type) for test in tests) else values_of(self._seen)
 
     @cached_property
     def _has_arrays(self) -> bool:
@@ -69,7 +84,7 @@ class Column:
     @cached_property
     def _encoded(self) -> pa.DictionaryArray:
         texts = (
-            self.values if self._json_values is None else pa.array(map(_as_text, self._json_values))
+            self._seen if self._json_values is None else pa.array(map(_as_text, self._json_values))
         )
         return texts.cast(pa.string()).fill_null("").dictionary_encode()
 
@@ -98,7 +113,7 @@ class Column:
 
     def holds_ids(self, separator: str | None) -> bool:
         """Whether its values, or its lists' items, are ids rather than words."""
-        if self._has_word(_OPAQUE_WORDS, last=True):
+        if self.has_word(_OPAQUE_WORDS, last=True):
             return True
         items = [each for each in self._items(separator) if each.lower() != each.upper()]
         # A few values such as `iPhone12` are words. Hundreds are not, and nor is `x7Kp2`.
@@ -139,11 +154,11 @@ class Column:
         def fitting_some(forms: Iterable[str]) -> list[str]:
             return [form for form in forms if any(readings([text], [form]) for text in first)]
 
-        numbers = [*self.named_formats, *NUMBER_FORMATS]
+        numbers = [*self._named_formats, *NUMBER_FORMATS]
         forms = fitting_some(numbers) or fitting_some(DATE_FORMATS)
         found = readings(texts, forms)
         if not found and 2 * sum(bool(readings([text], forms)) for text in first) > len(first):
-            # A stray word among numbers is a bad row to report, not a reason to change the type.
+            # A stray word among numbers is no reason to change the type.
             fitting = [text for text in texts if readings([text], forms)]
             if sum(map(self.counts.__getitem__, fitting)) >= _ALMOST_ALL * self.counts.total():
                 texts, found = fitting, readings(fitting, forms)
@@ -175,10 +190,45 @@ class Column:
         return None
 
     @cached_property
+    def _numbers_in_lists(self) -> list[list[float]]:
+        texts = [text.strip("[](){} ") for text in self.filled[:_SEEN_VECTORS]]
+        with suppress(ValueError):
+            return [
+                [float(each or "nan") for each in BETWEEN_NUMBERS.split(text)]
+                for text in texts
+                if text
+            ]
+        return []
+
+    @cached_property
+    def _lengths(self) -> Counter[int]:
+        """Where the values are lists of fractions, how many have each length."""
+        has_fractions = any(each % 1 > 0 for numbers in self._numbers_in_lists for each in numbers)
+        return Counter(map(len, self._numbers_in_lists) if has_fractions else ())
+
+    @property
+    def usual_length(self) -> int:
+        return mode(map(len, self._numbers_in_lists)) if self._numbers_in_lists else 0
+
+    @property
+    def is_date(self) -> bool:
+        return (
+            bool(self.formats)
+            and not self._has_arrays
+            and self.formats.keys().isdisjoint(NUMBER_FORMATS)
+        )
+
+    @cached_property
     def type(self) -> FeatureType:
         if self.formats and not self._has_arrays:
             return "number" if self._is_quantity() else "category"
-        if self.separator and not (self._has_word("query title") and not self._has_arrays):
+        if (
+            self._lengths
+            and self._lengths[self.usual_length] >= _ALMOST_ALL * self._lengths.total()
+            and self.usual_length > 1
+        ):
+            return "vector"
+        if self.separator and not (self.has_word("query title") and not self._has_arrays):
             return "list"
         return "text" if self._is_prose() else "category"
 
@@ -187,59 +237,81 @@ class Column:
         filled = self.counts.total()
         if not filled:
             return "is empty"
-        if len(self.counts) == 1 and filled == len(self.labels):
+        if len(self.counts) == 1 and filled == len(self._labels):
             return "is constant"
         if len(self.counts) == filled and self.type == "category":
             return "is a row id"
+        if self.type == "list" and len(self.counts) > _MANY_VALUES:
+            items = list(self._items(self.separator) - {""})[:_SEEN_VECTORS]
+            if self._lengths and len(items) > _FEW_VALUES:
+                return "holds lists of numbers, of several lengths"
+            if any(":" in each for each in items) and readings(items, [ISO]):
+                return "holds lists of times"
         return None
 
-    def gives_label_away(self) -> bool:
-        cells = signal.binned(self._numbers) if self.type == "number" else self._cells
-        return signal.gives_label_away(cells, self.labels)
-
     @property
-    def _cells(self) -> Ints:
+    def cells(self) -> Ints:
+        """Each row's value as a small number: a category's own, or a number's quantile."""
+        return signal.binned(self.numbers) if self.type == "number" else self._codes
+
+    def marked_rows(self) -> Iterator[Mask]:
+        """Sets of rows that stand out from the column's default, as an outcome's would."""
+        if self.formats and not self._has_arrays:
+            yield (is_filled := ~np.isnan(self.numbers))
+            yield ~is_filled
+            yield is_filled & (self.numbers > 0)
+        if self._fractions is None:
+            is_filled = np.array([text in self.counts for text in self._spellings])[self._codes]
+            yield is_filled
+            yield is_filled & (self._codes != np.bincount(self._codes).argmax())
+            if len(self._spellings) <= _FEW_VALUES:
+                yield from (self._codes == code for code in range(len(self._spellings)))
+
+    @cached_property
+    def _codes(self) -> Ints:
         return self._encoded.indices.to_numpy().astype(np.int64)  # type: ignore[no-any-return]
 
     @property
-    def _numbers(self) -> Doubles:
-        return next(iter(self.formats.values()))
+    def numbers(self) -> Doubles:
+        return next(iter(self.formats.values())) if self._fractions is None else self._fractions
 
-    def _has_word(self, words: str, last: bool = False) -> bool:
-        parts = [each.lower() for each in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", self.name)]
-        return not set(parts[-1:] if last else parts).isdisjoint(words.split())
+    def has_word(self, words: str, last: bool = False) -> bool:
+        return not set(self.words[-1:] if last else self.words).isdisjoint(words.split())
 
     def _is_quantity(self) -> bool:
-        numbers = self._numbers[~np.isnan(self._numbers)]
+        numbers = self.numbers[~np.isnan(self.numbers)]
         distinct = np.unique(numbers)
-        if not self.formats.keys() & {*NUMBER_FORMATS}:
+        if self.is_date:
             return True
         if (distinct % 1).any():
-            return not self._has_word("id code version", last=True)
+            return not self.has_word(_CODE_WORDS, last=True)
         padded = any(re.match(r"0\d", text) for text in self.counts)
-        if self._has_word(_ID_WORDS, last=True) or padded or self.is_boolean:
+        if self.has_word(_ID_WORDS, last=True) or padded or self.is_boolean:
             return False
-        if self._has_word(_QUANTITY_WORDS):
+        if self.has_word(_QUANTITY_WORDS):
             return True
-        if self._has_word(_THING_WORDS, last=True) or len(distinct) <= _FEW_VALUES:
+        if self.has_word(_THING_WORDS, last=True) or len(distinct) <= _FEW_VALUES:
             return False
         if len(distinct) == len(numbers):  # a counter or a random id, unless it is a time
-            return (
-                bool(9e8 < distinct[0] < distinct[-1] < 1.3 * distinct[0] < 3e12) or self._trends()
+            is_time = bool(9e8 < distinct[0] < distinct[-1] < 1.3 * distinct[0] < 3e12)
+            return is_time or _has_the_marks_of_an_amount(numbers, distinct) or self._trends()
+        return (
+            _has_the_marks_of_an_amount(numbers, distinct)
+            or self._trends()
+            or (
+                signal.advantage(self._codes, signal.binned(self.numbers), self._labels) < _SURE
+                and self._is_shaped_like_a_quantity(numbers)
             )
-        return self._trends() or (
-            signal.advantage(self._cells, signal.binned(self._numbers), self.labels) < _SURE
-            and self._is_shaped_like_a_quantity(numbers)
         )
 
     def _trends(self) -> bool:
         """Whether neighbouring values predict the label, and no worse than each value does."""
-        bins = signal.binned(self._numbers)
-        in_row_order = bool((np.diff(self._numbers) > 0).all())
+        bins = signal.binned(self.numbers)
+        in_row_order = bool((np.diff(self.numbers) > 0).all())
         return (
             not in_row_order
-            and signal.advantage(bins, np.zeros_like(bins), self.labels) > _SURE
-            and signal.advantage(self._cells, bins, self.labels) < _SURE
+            and signal.advantage(bins, np.zeros_like(bins), self._labels) > _SURE
+            and signal.advantage(self._codes, bins, self._labels) < _SURE
         )
 
     @staticmethod
@@ -252,11 +324,41 @@ class Column:
         texts = list(self.counts)
         words = [word for text in texts for word in text.split()]
         unspaced = sum(len(text) > 3 and max(text) >= "\u2e80" for text in texts) > len(texts) / 2
-        if self._has_word(_TEXT_WORDS, last=True):
+        if self.has_word(_TEXT_WORDS, last=True):
             return len(words) > len(texts) or unspaced or all(map(str.isalpha, texts))
         # Names have about two words, which seldom recur.
         wordy = len(words) > 3 * len(texts) or len(set(words)) < len(texts) < len(words) / 1.3
         return len(texts) > 50 and (wordy or (unspaced and len(texts) > 500))
+
+
+def _has_the_marks_of_an_amount(numbers: Doubles, distinct: Doubles) -> bool:
+    """These need no clicks: values on both sides of zero, round values, or a long, thin tail.
+
+    Ids that are numbered by popularity have a long tail too, but fall from their first value on,
+    and leave few gaps.
+    """
+    if 0.05 < (distinct < 0).mean() < 0.95 and np.ptp(distinct) < 2**31:
+        return True
+    if np.isin(distinct % 100, (*range(0, 100, 5), 49, 99)).mean() > 0.6:
+        return True
+    low, middle, high = np.quantile(numbers, [0.1, 0.5, 0.9]) - distinct[0]
+    is_skewed = high - middle > 2 * (middle - low) and np.ptp(distinct) > 1.5 * high
+    return bool(
+        is_skewed and distinct[0] < middle and len(distinct) < np.ptp(distinct) / 2 and low > 2
+    )
+
+
+def _many_fractions(values: pa.Array) -> Doubles | None:
+    if pa.types.is_floating(values.type) or pa.types.is_string(values.type):
+        with suppress(pa.ArrowException):
+            first = (
+                values.unique()[: _SEEN_FRACTIONS + 1]
+                .cast(pa.float64())
+                .to_numpy(zero_copy_only=False)
+            )
+            if len(first) > _SEEN_FRACTIONS and (np.nan_to_num(first[:-1]) % 1).any():
+                return values.cast(pa.float64()).to_numpy(zero_copy_only=False).clip(-1e300, 1e300)  # type: ignore[no-any-return]
+    return None
 
 
 def _as_text(value: object) -> str:

@@ -1,74 +1,113 @@
 """A log's rows, split and encoded."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from crossrank_service.catalog.builder import SideSources
 from crossrank_service.features.batch import FeatureBatch
-from crossrank_service.features.feature import Feature
 from crossrank_service.features.vocabulary import Vocabulary
 from crossrank_service.inputs.columns import ColumnReader
-from crossrank_service.inputs.labels import LabelReader, group_keys
+from crossrank_service.inputs.labels import OutcomeReader
+from crossrank_service.inputs.log_table import LogTable
+from crossrank_service.inputs.side_table import NO_SIDE_TABLES, SideTables
+from crossrank_service.inputs.signature import Signature
 from crossrank_service.model.config import Config, DataConfig
-from crossrank_service.native.kernel import Floats, Mask
-from crossrank_service.tables.reader import RowBatch, Source, Table
+from crossrank_service.native.kernel import Floats, Ints
+from crossrank_service.quality import Outcomes
+from crossrank_service.tables.reader import RowBatch, Source
 
 from ..progress import tracked
 from .parity import ParityCheck
-from .schema import open_log
+from .sources import open_log
 from .split import Split, all_for
-from .spool import BLOCK_ROWS, Examples, Spool
+from .spool import BLOCK_ROWS, Examples
 
 
 class LogBatch(NamedTuple):
     rows: RowBatch
     features: FeatureBatch
     labels: Floats
-    is_valid: Mask
-    """Which rows are for validation."""
+    train: Outcomes
+    valid: Outcomes
+    """What each row counts for in each, which may be nothing."""
 
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    table: Table
+    table: LogTable
     data: DataConfig
-    features: Sequence[Feature]
+    signature: Signature
     """With the formats that these files are read by."""
     new_split: Callable[[], Split]
+    side_tables: SideTables = NO_SIDE_TABLES
+    weight_unit: float = 1.0
+    """The `weight` that counts as one row."""
 
     @classmethod
-    def for_validation(cls, source: Source, config: Config, features: Sequence[Feature]) -> Self:
-        data = config.data.model_copy(update={"time": None})
-        table = open_log(source, config.model_copy(update={"data": data}))
-        return cls(table, data, features, all_for(validation=True))
+    def for_validation(
+        cls,
+        source: Source,
+        config: Config,
+        signature: Signature,
+        sources: SideSources,
+        side_tables: SideTables,
+        weight_unit: float = 1.0,
+    ) -> Self:
+        """Its files may lack the time, and have one row for each impression."""
+        data = config.data
+        table = open_log(source, config, sources, [data.time, data.impressions, data.weight]).table
+        counting = {
+            role: None
+            for role in ("impressions", "weight")
+            if getattr(data, role) not in table.columns
+        }
+        return cls(
+            table,
+            data.model_copy(update=counting),
+            signature,
+            all_for(validation=True),
+            side_tables,
+            weight_unit,
+        )
 
-    def read(self, title: str, also: Sequence[Feature] = ()) -> Iterator[LogBatch]:
-        """`also` are other features whose columns the rows should have, if the log has them."""
-        data, split = self.data, self.new_split()
-        reader, labels = ColumnReader(self.features, as_logged=True), LabelReader(data.label)
+    def read(self, title: str, also: Iterable[str] = ()) -> Iterator[LogBatch]:
+        """`also` are other columns that the rows should have, if the log has them."""
+        data, split, own = self.data, self.new_split(), set(self.table.columns)
+        reader = ColumnReader(self.signature, self.side_tables, as_logged=True)
+        outcome_reader = OutcomeReader(data.labels, data.impressions, data.weight, data.decimal)
         names = [
-            data.label,
-            data.group,
+            *outcome_reader.columns,
+            *self.table.group_columns,
             *split.columns,
-            *(each.name for each in (*self.features, *also)),
+            *reader.places,
+            *also,
         ]
-        for rows in tracked(
-            self.table.batches([each for each in names if each in self.table.columns]), title
-        ):
-            features, clicks = reader.read(rows), labels.read(rows)
-            yield LogBatch(rows, features, clicks, split.choose(rows, features, clicks))
+        for rows in tracked(self.table.batches([each for each in names if each in own]), title):
+            features, (labels, weights) = reader.read(rows), outcome_reader.read(rows)
+            outcomes = Outcomes(labels, weights / self.weight_unit if data.weight else weights)
+            yield LogBatch(rows, features, labels, *split.divide(rows, features, outcomes))
 
-    def spool(self, vocabulary: Vocabulary, train: Spool, valid: Spool) -> None:
-        group, parity = self.data.group, ParityCheck(self.features)
-        for rows, features, labels, is_valid in self.read("Encoding"):
+    def examples(
+        self, vocabulary: Vocabulary
+    ) -> Iterator[tuple[Iterator[Examples], Iterator[Examples]]]:
+        """For each batch, its training rows and its validation rows, in blocks."""
+        parity = ParityCheck(self.signature, self.side_tables)
+        for rows, features, _, train, valid in self.read("Encoding"):
             parity.check(rows, features)
-            groups = group_keys(rows, group) if group else np.zeros(len(rows), np.int64)
-            for spool, chosen in ((train, ~is_valid), (valid, is_valid)):
-                places = np.flatnonzero(chosen)
-                for start in range(0, len(places), BLOCK_ROWS):
-                    some = places[start : start + BLOCK_ROWS]
-                    spool.append(
-                        Examples(vocabulary.codes(features.take(some)), labels[some], groups[some])
-                    )
+            groups = self.table.groups(rows)
+            yield (
+                _blocks(vocabulary, features, train, groups),
+                _blocks(vocabulary, features, valid, groups),
+            )
+
+
+def _blocks(
+    vocabulary: Vocabulary, features: FeatureBatch, outcomes: Outcomes, groups: Ints
+) -> Iterator[Examples]:
+    places = np.flatnonzero(outcomes.weights)
+    for start in range(0, len(places), BLOCK_ROWS):
+        some = places[start : start + BLOCK_ROWS]
+        yield Examples(vocabulary.codes(features.take(some)), *outcomes.take(some), groups[some])

@@ -1,25 +1,28 @@
 """Checks that rows read from a file have the keys that they would have as a request."""
 
-from collections.abc import Sequence
-
 import msgspec
 import numpy as np
 
 from crossrank_service.errors import BundleError
 from crossrank_service.features.batch import FeatureBatch
 from crossrank_service.features.feature import Feature
-from crossrank_service.features.values import LARGEST, number
+from crossrank_service.features.values import LARGEST, canonical
 from crossrank_service.inputs.columns import cell_values
 from crossrank_service.inputs.requests import RequestReader
+from crossrank_service.inputs.side_table import SideTables
+from crossrank_service.inputs.signature import Signature
 from crossrank_service.tables.reader import RowBatch
 
 _ROWS_A_BATCH = 48
 
 
 class ParityCheck:
-    def __init__(self, features: Sequence[Feature]) -> None:
-        self._features = [each.model_copy(update={"serve_as": None}) for each in features]
-        self._reader = RequestReader(self._features, [each.name for each in features], None)
+    def __init__(self, signature: Signature, side_tables: SideTables) -> None:
+        self._features = [each.model_copy(update={"serve_as": None}) for each in signature.features]
+        signature = signature._replace(features=self._features)
+        self._fields = [signature.fields[at] for at in signature.places().values()]
+        self._clock = [signature.clock.name] if signature.clock else []
+        self._reader = RequestReader(signature, side_tables)
         self._random = np.random.default_rng(0)
 
     def check(self, rows: RowBatch, batch: FeatureBatch) -> None:
@@ -27,14 +30,20 @@ class ParityCheck:
         chosen = np.sort(
             self._random.choice(len(rows), min(len(rows), _ROWS_A_BATCH), replace=False)
         )
-        rows, filed = rows.take(chosen), batch.take(chosen)
-        columns = {each.name: _as_sent(rows, each) for each in self._features}
+        rows = rows.take(chosen)
+        columns: dict[str, list[object]] = {name: [None] * len(rows) for name in self._clock}
+        columns |= {
+            each.name: _as_sent(rows, each) for each in self._fields if each.name in rows.columns
+        }
         candidates = [
             dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
         ]
-        sent = self._reader.from_json(
+        resolution = self._reader.from_json(
             msgspec.json.encode({"candidates": candidates})
-        ).resolution.batch
+        ).resolution
+        if resolution.kept is not None:
+            rows, chosen = rows.take(np.array(resolution.kept, int)), chosen[resolution.kept]
+        filed, sent = batch.take(chosen), resolution.batch
         for feature, ours, theirs in zip(
             self._features, filed.by_row().T, sent.by_row().T, strict=True
         ):
@@ -55,7 +64,7 @@ class ParityCheck:
 def _as_sent(rows: RowBatch, feature: Feature) -> list[object]:
     """Each cell as it is, except NaN and infinity, which only a file may hold."""
     values = cell_values(rows.columns[feature.name], feature)
-    if feature.type != "number":
+    if not (feature.is_numeric or feature.length):
         return values
-    pairs = ((value, number(feature, value) if value is not None else None) for value in values)
-    return [read if read is None or abs(read) == LARGEST else value for value, read in pairs]
+    pairs = ((value, canonical(feature, value)) for value in values)
+    return [read if read in (None, LARGEST, -LARGEST) else value for value, read in pairs]

@@ -2,7 +2,7 @@
 apart from the others', and only from values that many rows share."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from crossrank_service.features.feature import Feature
 from crossrank_service.features.formats import iso
 from crossrank_service.features.values import UnreadableError, plain_value
+from crossrank_service.inputs.signature import Signature
 
 from .column_types import Column
 
@@ -17,8 +18,16 @@ _FREQUENT_ROWS, _CHOICES = 5, 12
 _UNSEEN = "\N{SNOWMAN} never seen"
 
 
-def frequent_values(feature: Feature, column: Column) -> list[Any]:
+def frequent_values(feature: Feature, column: Column, now: float) -> list[Any]:
     """Never empty."""
+    if feature.type == "vector":
+        centres, scales = np.reshape(feature.knots, (2, -1))
+        drawn = np.random.default_rng(0).normal(size=(3, feature.length))
+        vectors = centres + np.divide(drawn, scales, np.zeros_like(drawn), where=scales > 0)
+        return [[float(f"{each:.3g}") for each in vector] for vector in vectors]
+    if feature.type == "time":
+        ages = np.sinh(np.quantile(feature.knots or [0], np.linspace(0.1, 0.9, _CHOICES)))
+        return [iso(round(now - age)) for age in ages]
     if feature.type == "number":
         numbers = np.sinh(np.quantile(feature.knots, np.linspace(0.1, 0.9, _CHOICES)))
         if feature.is_date:
@@ -55,18 +64,24 @@ def _frequent(counts: Counter[str]) -> list[Any]:
 
 
 def make_requests(
-    features: Sequence[Feature], columns: Mapping[str, Column], item: str | None
+    signature: Signature, columns: Mapping[str, Column], now: float
 ) -> list[dict[str, Any]]:
-    """The example, then probes of other sizes, with missing, unseen and extreme values."""
-    random = np.random.default_rng(0)
-    sent = {each.name: each for each in features if each.serve_as is None}
-    choices = {name: frequent_values(sent[name], columns[name]) for name in columns if name in sent}
+    """The example, then probes of other sizes, with missing, unseen and extreme values.
+
+    `now` is a time near the log's. Each request has its own, so that no probe depends on a clock.
+    """
+    random, item, fields = np.random.default_rng(0), signature.item, signature.fields
+    sent = {name: fields[at] for name, at in signature.places().items()}
+    choices = {
+        name: frequent_values(sent[name], columns[name], now) for name in columns if name in sent
+    }
 
     def draw(context: bool, odd: float) -> dict[str, Any]:
         row = {}
         for name, values in choices.items():
             ends = [iso(-1e30), iso(1e30)] if sent[name].is_date else [-1e30, 1e30]
-            unusual = [None, *ends] if sent[name].type == "number" else [None, _UNSEEN]
+            unusual = [None, *ends] if sent[name].is_numeric else [None, _UNSEEN]
+            unusual = [None, [1e30] * sent[name].length] if sent[name].length else unusual
             pool = unusual if random.random() < odd else values
             if sent[name].context == context:
                 row[name] = pool[random.integers(len(pool))]

@@ -3,117 +3,279 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from crossrank_service.catalog.side_table import TITLES
 from crossrank_service.errors import ConfigError, DataError
 from crossrank_service.features.feature import Feature, FeatureConfig
 from crossrank_service.features.formats import PLAIN
-from crossrank_service.features.values import UnreadableError, canonical
-from crossrank_service.inputs.columns import column_keys, located
-from crossrank_service.inputs.packed import KeyMaker
+from crossrank_service.features.times import DAY
+from crossrank_service.features.values import MAX_VECTOR_LENGTH, UnreadableError, canonical
+from crossrank_service.inputs.columns import numbers_of
 from crossrank_service.inputs.request_types import is_valid_name
-from crossrank_service.model.config import Config
-from crossrank_service.tables.reader import Source, Table
+from crossrank_service.inputs.signature import Signature
+from crossrank_service.model.config import Config, DataConfig
+from crossrank_service.native.kernel import Ints
+from crossrank_service.tables.reader import RowBatch
 
-from ..progress import tracked
+from . import times
 from .column_types import Column, implied_formats
-from .formats import choose_format
+from .formats import FormatGuess, check_whole_tables
 from .sample import Sample
+from .screening import Verdict, request_ids, screened, top_position
+from .sources import LogFiles
 
-LEAK = "gives the label away"
-
-
-def open_log(source: Source, config: Config) -> Table:
-    data = config.data
-    roles = [name for name in (data.label, data.group, data.time, data.item) if name]
-    required = [*roles, *data.context, *config.features]
-    table = Table(source, data, [*required, *data.ignore])
-    table.require(required)
-    return table
+HISTORY_ITEMS = 100
+_A_TIME = FeatureConfig(type="time")
 
 
 @dataclass(frozen=True)
 class LogSchema:
     config: Config
     """With every feature listed, and every column that was left out ignored."""
-    features: list[Feature]
+    signature: Signature
     """Not yet fitted. Context features first, then by type and name, whatever the log's order."""
-    left_out: dict[str, str]
-    """With the reason."""
+    left_out: dict[str, Verdict]
     columns: dict[str, Column]
     time: Feature | None
-    """How to read the config's `time`."""
+    """How to read the config's `time`, which may be any number that grows."""
+    last_day: float
+    """Noon of the sample's last day, in seconds, if it has times."""
+    mean_weight: float
+    notes: list[str]
+    """What was decided, or done to the rows, that the user should know."""
 
 
-def infer_schema(table: Table, config: Config, known: Sequence[Feature] = ()) -> LogSchema:
-    """Where the log leaves a format open, that of the `known` feature of that name settles it."""
-    data = config.data
-    roles = dict.fromkeys(data.ignore, "ignored") | {data.label: "the label"}
-    for name in (*config.features, *data.context, data.item):
-        if name in roles:
-            raise ConfigError(f"{name!r} is {roles[name]}, so it cannot be a feature too")
-    # The group and the time are features only if the config uses them as such.
-    wanted = {*config.features, *data.context, data.item}
-    unused = {*roles, *({data.group, data.time} - wanted)}
-    names = [name for name in table.columns if name not in unused]
-    sampled = [*names, *([data.time] if data.time else [])]
-    sample = Sample(table, data.label, sampled)
-    named = [form for is_date in (False, True) if (form := data.format_for(is_date))]
-    columns = {name: Column(name, sample.columns[name], sample.labels, named) for name in sampled}
+def infer_schema(files: LogFiles, config: Config, known: Sequence[Feature] = ()) -> LogSchema:
+    """`known` are a warm start's features. They settle formats that the log leaves open."""
+    return _Inference(files, config, known).schema()
 
-    configs, left_out = {}, {}
-    for name in names:
-        column = columns[name]
-        if name in wanted and not column.is_readable:
-            raise DataError(
-                f"column {name!r} is of type {column.values.type}, which no feature takes"
+
+class _Inference:
+    def __init__(self, files: LogFiles, config: Config, known: Sequence[Feature]) -> None:
+        self._files, self._listed, self._data, self._known = (
+            files,
+            config.features,
+            config.data,
+            known,
+        )
+        self._config, self._names = config, _candidates(files, config)
+        sampled = list(dict.fromkeys([*self._names, *filter(None, [config.data.time])]))
+        self._sample = sample = Sample(files, config.data, sampled)
+        self._named = [
+            form for is_date in (False, True) if (form := config.data.format_for(is_date))
+        ]
+        self._columns = {
+            name: Column(name, sample.columns[name], sample.labels[:, 0], self._named)
+            for name in sampled
+        }
+        self._side_columns = files.side_columns
+        own = (self._columns[name] for name in self._names if name not in self._side_columns)
+        self._in_log = [each for each in own if each.is_readable]
+        self._notes = _notes_on_rows(files, sample)
+        self._left_out: dict[str, Verdict] = {}
+
+    def schema(self) -> LogSchema:
+        has_clock = self._find_the_time()
+        configs = self._feature_configs(has_clock)
+        data = self._data.model_copy(
+            update={
+                "ignore": (*self._data.ignore, *self._left_out),
+                "context": self._context(configs),
+                "per_request": self._files.table.per_request,
+            }
+        )
+        features = [
+            _feature(
+                each,
+                self._columns[name],
+                name in data.context,
+                self._side_columns.get(name) == "user",
             )
-        if name in config.features:
-            configs[name] = config.features[name]
-        elif reason := _reason_to_leave_out(column, name == data.item):
-            left_out[name] = reason
+            for name, each in configs.items()
+        ]
+        time, clock, last_day = None, None, 0.0
+        if data.time:
+            column = self._columns[data.time]
+            unread = _feature(
+                FeatureConfig(type="time" if _is_a_time(column) else "number"), column, True
+            )
+            *features, time = self._with_formats([*features, unread])
         else:
-            kind = "category" if name == data.item else column.type
-            separator = column.separator if kind == "list" else None
-            configs[name] = FeatureConfig(type=kind, separator=separator)
-    configs = {name: _with_case(each, columns[name], data.item) for name, each in configs.items()}
-    guessed = [name for name, each in configs.items() if each.type == "number" and not each.format]
-    timed = [data.time] if data.time else []
-    implied = implied_formats(columns[name] for name in sampled if name not in left_out)
-    stored = {each.name: [each.format] for each in known if each.format != PLAIN}
-    stored |= {name: [each.format] for name, each in configs.items() if each.format}
-    prefer = {name: [*named, *stored.get(name, ()), *implied] for name in (*guessed, *timed)}
-    formats = _formats(table, columns, prefer, sample.is_whole)
-    features = [
-        _feature(config, each, columns[name], formats.get(name, PLAIN))
-        for name, each in configs.items()
-    ]
-    features.sort(
-        key=lambda each: (not each.context, each.type != "number", each.type, each.name.casefold())
-    )
-    _check(features, data.item, left_out)
+            features = self._with_formats(features)
+        if time and has_clock:
+            rows = RowBatch({time.name: column.values}, "the sample", np.arange(len(column.values)))
+            seconds = numbers_of(rows, time)
+            features += times.clock_features(time, seconds)
+            last_day = (np.nanmax(seconds) // DAY + 0.5) * DAY
+            clock = time if any(each.of_clock or each.type == "time" for each in features) else None
+        features.sort(
+            key=lambda each: (
+                not each.context,
+                each.type != "number",
+                each.type,
+                each.name.casefold(),
+            )
+        )
+        _check(features, data, self._left_out)
+        signature = Signature(
+            features, self._files.columns, data.item, data.user, clock, data.labels
+        )
+        config = self._config.model_copy(update={"data": data, "features": configs})
+        return LogSchema(
+            config,
+            signature,
+            self._left_out,
+            self._columns,
+            time,
+            last_day,
+            self._sample.mean_weight,
+            self._notes,
+        )
 
-    context = tuple(name for name in data.context if name in configs)
-    data = data.model_copy(update={"ignore": (*data.ignore, *left_out), "context": context})
-    time = next(
-        (each for each in features if each.name == data.time and each.type == "number"), None
-    )
-    if data.time and not time:
-        time = Feature(name=data.time, type="number", format=formats[data.time])
-    config = config.model_copy(update={"data": data, "features": configs})
-    return LogSchema(config, features, left_out, columns, time)
+    def _find_the_time(self) -> bool:
+        """Whether features may depend on it. Listed as another type, it is just that."""
+        free = [
+            each for each in self._in_log if self._listed.get(each.name, _A_TIME).type == "time"
+        ]
+        # A model needs something besides the time, to tell candidates apart.
+        if (
+            not (self._data.time or self._known)
+            and len(self._names) > 1
+            and (found := times.event_time(free))
+        ):
+            self._data = self._data.model_copy(update={"time": found})
+            self._notes.append(f"{found} is taken for each row's time, so the latest rows validate")
+        return any(each.name == self._data.time and _is_a_time(each) for each in free)
+
+    def _feature_configs(self, has_clock: bool) -> dict[str, FeatureConfig]:
+        data, sample, configs = self._data, self._sample, {}
+        groups = sample.groups if self._files.table.has_groups else request_ids(self._in_log)
+        for name in self._names:
+            column, config = self._columns[name], self._listed.get(name)
+            if name == data.time and (has_clock or not (config or name in data.context)):
+                continue
+            if not column.is_readable and (config or name in (*data.context, data.item, data.user)):
+                raise DataError(
+                    f"column {name!r} is of type {column.values.type}, which no feature takes"
+                )
+            if config and config.type == "time" and not has_clock:
+                raise ConfigError(
+                    f"{name!r} is a time, whose age needs each row's own: name that with --time"
+                )
+            if not config and name in (data.item, data.user):
+                config = FeatureConfig(type="category")
+            if not config and (verdict := screened(column, data, sample.labels)):
+                self._left_out[name] = verdict
+            else:
+                configs[name] = _with_case(
+                    config or self._inferred(column, groups, has_clock), column, data
+                )
+        return configs
+
+    def _inferred(self, column: Column, groups: Ints | None, has_clock: bool) -> FeatureConfig:
+        is_own = column.name not in self._side_columns and column.name not in self._data.context
+        if is_own and groups is not None and (top := top_position(column, groups)) is not None:
+            self._notes.append(
+                f"{column.name} numbers each request's candidates, so all are scored at {top}"
+            )
+            return FeatureConfig(type="category", serve_as=top)
+        if times.is_time(column):
+            if has_clock:
+                return _A_TIME
+            self._notes.append(
+                f"{column.name} is a plain number; with each row's --time, it would be an age"
+            )
+            return FeatureConfig(type="number")
+        return FeatureConfig(
+            type=column.type, separator=column.separator if column.type == "list" else None
+        )
+
+    def _context(self, configs: Mapping[str, FeatureConfig]) -> tuple[str, ...]:
+        data, table = self._data, self._files.table
+        of_users = [name for name, role in self._side_columns.items() if role == "user"]
+        of_requests = [name for name in table.columns if table.per_request and name != data.item]
+        shared = dict.fromkeys([*data.context, *filter(None, [data.user]), *of_requests, *of_users])
+        return tuple(name for name in shared if name in configs)
+
+    def _with_formats(self, features: list[Feature]) -> list[Feature]:
+        """The last is the row's time, if there is one, whose zone every time shares."""
+        implied = implied_formats(
+            each for name, each in self._columns.items() if name not in self._left_out
+        )
+        known = {each.name: [each.format] for each in self._known if each.format != PLAIN}
+        guesses = {}
+        for at, feature in enumerate(features):
+            column, role = self._columns[feature.name], self._side_columns.get(feature.name)
+            given = self._listed.get(feature.name, _A_TIME).format
+            if feature.type == "time":
+                given = given or times.number_format(column, is_named_as_time=True)
+            if feature.is_numeric:
+                prefer = [*self._named, *known.get(feature.name, ()), *implied]
+                table = self._files.sides[role] if role else self._files.table
+                guesses[at] = FormatGuess(table, feature, column.filled, prefer, given)
+                guesses[at].is_sure |= not column.is_text or (self._sample.is_whole and not role)
+        check_whole_tables(list(guesses.values()))
+        features = [
+            guesses[at].feature if at in guesses else each for at, each in enumerate(features)
+        ]
+        self._notes += dict.fromkeys(
+            f"{each.feature.name}: cells that hold {', '.join(map(repr, each.strays))} count as missing"
+            for each in guesses.values()
+            if each.strays
+        )
+        zone = self._data.timezone
+        if self._data.time and not zone:
+            zone = times.zone_of(self._columns[self._data.time], features[-1].format)
+        return [
+            each.model_copy(update={"timezone": zone}) if each.type == "time" else each
+            for each in features
+        ]
 
 
-def _reason_to_leave_out(column: Column, is_item: bool) -> str | None:
-    if is_item:
-        return None
-    if not column.is_readable:
-        return f"is of type {column.values.type}, which no feature takes"
-    return LEAK if column.counts and column.gives_label_away() else column.useless_as()
+def _candidates(files: LogFiles, config: Config) -> list[str]:
+    """The columns that may be features."""
+    data = config.data
+    roles = dict.fromkeys(data.ignore, "ignored") | dict.fromkeys(data.labels, "the label")
+    roles |= {
+        name: f"the {role}"
+        for role, name in (("impressions", data.impressions), ("weight", data.weight))
+        if name
+    }
+    wanted = {*config.features, *data.context, data.item, data.user}
+    for name in filter(wanted.__contains__, roles):
+        raise ConfigError(f"{name!r} is {roles[name]}, so it cannot be a feature too")
+    # The group is a feature only if the config uses it as one.
+    unused = {*roles, *({data.group} - wanted)}
+    return [name for name in files.columns if name not in unused]
 
 
-def _with_case(given: FeatureConfig, column: Column, item: str | None) -> FeatureConfig:
+def _notes_on_rows(files: LogFiles, sample: Sample) -> list[str]:
+    notes = [f"{place} is a total, and is left out" for place in files.table.totals[:20]]
+    if sample.capped_rows:
+        notes.append(
+            f"{sample.capped_rows:,} rows have more clicks than impressions, and count as all clicked"
+        )
+    for role, share in sample.listed_shares.items():
+        if not share:
+            raise DataError(
+                f"the {TITLES[role]} has none of the log's {role}s; check that both spell the ids alike"
+            )
+        if share < 0.99:
+            notes.append(
+                f"the {TITLES[role]} lacks the {role} of {1 - share:.0%} of the rows, whose values are missing"
+            )
+    return notes
+
+
+def _is_a_time(column: Column) -> bool:
+    return column.is_date or times.number_format(column, is_named_as_time=True) is not None
+
+
+def _with_case(given: FeatureConfig, column: Column, data: DataConfig) -> FeatureConfig:
     if given.type not in ("category", "list") or given.case_sensitive is not None:
         return given
-    is_id = column.name == item or column.holds_ids(_separator(given, column))
+    is_id = column.name in (data.item, data.user) or column.holds_ids(_separator(given, column))
     return given.model_copy(update={"case_sensitive": is_id})
 
 
@@ -121,60 +283,52 @@ def _separator(given: FeatureConfig, column: Column) -> str | None:
     return (given.separator or column.separator or "|") if given.type == "list" else None
 
 
-def _formats(
-    table: Table, columns: Mapping[str, Column], prefer: Mapping[str, list[str]], is_whole: bool
-) -> dict[str, str]:
-    """The sample's format for each name in `prefer`, unless a value elsewhere rules that out."""
-    texts = {name: list(columns[name].filled) for name in prefer}
-    formats = {name: choose_format(table, name, texts[name], prefer[name]) for name in prefer}
-    unsure = [name for name in prefer if columns[name].is_text and not is_whole]
-    for rows in tracked(table.batches(unsure), "Checking formats") if unsure else ():
-        for name in unsure:
-            feature = Feature(name=name, type="number", format=formats[name])
-            with located(rows, feature) as values:
-                try:
-                    column_keys(KeyMaker([feature], finite=False), 0, values)
-                except UnreadableError as error:
-                    texts[name].append(str(error.value).strip())
-                    formats[name] = choose_format(table, name, texts[name], prefer[name])
-    return formats
-
-
-def _feature(config: Config, given: FeatureConfig, column: Column, form: str) -> Feature:
-    if not is_valid_name(column.name):
+def _feature(
+    given: FeatureConfig, column: Column, is_context: bool, is_of_user: bool = False
+) -> Feature:
+    name, separator = column.name, _separator(given, column)
+    if not is_valid_name(name):
+        raise DataError(f"rename or ignore column {name!r}: it has a quote, backslash or break")
+    length = column.usual_length if given.type == "vector" else 0
+    if given.type == "vector" and not 0 < length <= MAX_VECTOR_LENGTH:
         raise DataError(
-            f"rename or ignore column {column.name!r}: it has a quote, backslash or break"
+            f"column {name!r} does not hold vectors of 1 to {MAX_VECTOR_LENGTH:,} numbers"
         )
-    separator, is_caseless = (
-        _separator(given, column),
-        given.type != "number" and not given.case_sensitive,
-    )
+    is_caseless = given.type in ("category", "list", "text") and not given.case_sensitive
     missing = column.missing_in_any_case(separator) if is_caseless else column.missing
-    feature = Feature(
-        name=column.name,
+    return Feature(
+        name=name,
         type=given.type,
         # A value that is fixed for serving is the same for all candidates.
-        context=column.name in config.data.context or given.serve_as is not None,
+        context=is_context or given.serve_as is not None,
         serve_as=given.serve_as,
         separator=separator or "|",
-        format=given.format or (form if given.type == "number" else PLAIN),
         missing=missing if given.missing is None else given.missing,
         boolean=given.type == "category" and column.is_boolean,
         matching="caseless" if is_caseless else "exact",
+        length=length,
+        last=HISTORY_ITEMS if is_of_user and separator else None,
     )
-    try:
-        canonical(feature, given.serve_as, finite=True)
-    except UnreadableError as error:
-        raise ConfigError(f"features.{feature.name}.serve_as: {error}") from None
-    return feature
 
 
-def _check(features: list[Feature], item: str | None, left_out: dict[str, str]) -> None:
-    if all(feature.context for feature in features) and LEAK not in left_out.values():
-        why = "".join(f"; {name!r} {reason}" for name, reason in left_out.items())
+def _check(features: list[Feature], data: DataConfig, left_out: dict[str, Verdict]) -> None:
+    if all(each.context for each in features) and not any(
+        each.remedy for each in left_out.values()
+    ):
+        why = "".join(f"; {name!r} {each.reason}" for name, each in left_out.items())
         raise DataError(f"no column is left to tell one candidate from another{why}")
     for feature in features:
-        if feature.name == item and (feature.type != "category" or feature.context):
-            raise ConfigError(f"the item {item!r} must be a category, and not in the context")
-        if feature.name == "id" and item and feature.type != "category":
+        if feature.name == data.item and (feature.type != "category" or feature.context):
+            raise ConfigError(f"the item {data.item!r} must be a category, and not in the context")
+        if feature.name == data.user and feature.type != "category":
+            raise ConfigError(f"the user {data.user!r} must be a category")
+        if feature.name == "id" and data.item and feature.type != "category":
             raise ConfigError("with an item, a feature named 'id' must be a category")
+        try:
+            canonical(feature, feature.serve_as, finite=True)
+        except UnreadableError as error:
+            raise ConfigError(f"features.{feature.name}.serve_as: {error}") from None
+    if len(data.labels) > 1 and not all(map(is_valid_name, data.labels)):
+        raise ConfigError(
+            "with several labels, their names cannot hold a quote, backslash or break"
+        )

@@ -3,11 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from crossrank_service.native.kernel import Floats, Ints
-from crossrank_service.quality import measure
+from crossrank_service.native.kernel import Floats, Ints, Mask
+from crossrank_service.quality import auc
 
 _PRIOR_ROWS, _BINS, _FOLDS = 10, 64, 10
 _LEAK_AUC, _LEAK_MIN_ROWS = 0.98, 10
+_OUTCOME_MIN_ROWS, _OUTCOME_SURPRISE = 20, 35
 
 
 def binned(numbers: NDArray[np.float64]) -> Ints:
@@ -46,4 +47,14 @@ def advantage(cells: Ints, other_cells: Ints, labels: Floats) -> float:
 def gives_label_away(cells: Ints, labels: Floats) -> bool:
     if min(labels.sum(), (1 - labels).sum()) < _LEAK_MIN_ROWS:
         return False
-    return measure(labels, _predicted(cells, labels))["auc"] >= _LEAK_AUC
+    clicks = labels.astype(np.float64)
+    return auc(clicks, 1 - clicks, _predicted(cells, labels)) >= _LEAK_AUC
+
+
+def only_on_clicks(rows: Mask, is_clicked: Mask) -> bool:
+    """Whether all but a stray few of these rows are clicked, far beyond what chance would give."""
+    count, unclicked = rows.sum(), (rows & ~is_clicked).sum()
+    surprise = -count * np.log(max(is_clicked.mean(), 1e-9))
+    return bool(
+        count >= _OUTCOME_MIN_ROWS and surprise >= _OUTCOME_SURPRISE and unclicked <= count / 500
+    )

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crossrank_service.quality import measure
+from crossrank_service.quality import auc
 from crossrank_service.tables.writer import write_table
 
 CONFIG: dict[str, Any] = {
@@ -118,4 +118,5 @@ class SyntheticAds:
                 yield batch
 
         write_table(path, without_truth())
-        return measure(np.concatenate(labels), np.concatenate(truths))["auc"]
+        clicks, chances = np.concatenate(labels), np.concatenate(truths)
+        return auc(clicks, 1 - clicks, chances)

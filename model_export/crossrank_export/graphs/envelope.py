@@ -63,7 +63,9 @@ def at_the_edge(
     return x0
 
 
-def climb(harm: Callable[[Array], Array], embeddings: Embeddings, pool: Array, seed: int) -> Array:
+def climb(
+    harm: Callable[[Array], np.ndarray], embeddings: Embeddings, pool: Array, seed: int
+) -> Array:
     """The rows with the most `harm` that mixing the features of `pool`'s rows finds."""
     random, dims = np.random.default_rng(seed), embeddings.plan[:, 1]
     rows, harms = pool, harm(pool)

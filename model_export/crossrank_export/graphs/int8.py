@@ -8,14 +8,15 @@ import onnx
 from crossrank_service.model.envelope import Bounds, Envelope
 from crossrank_service.model.predictor import TILE_ROWS
 from crossrank_service.model.runtime import Graph, GuardedGraph, TunedGraph, open_session
-from crossrank_service.quality import measure, sigmoid
+from crossrank_service.native.kernel import Doubles
+from crossrank_service.quality import auc, log_loss
 
 from ..dataset.spool import Examples
 from ..networks.trained import Trained
 from .envelope import at_the_edge, climb, extremes, fit_envelope
 from .quantise import InputRange
 from .trace import Array, Node
-from .tuned import Site, TunedBuilder, logits_of_vectors, tuned_inputs, tuned_logits
+from .tuned import Site, TunedBuilder, probabilities_of_vectors, tuned_inputs, tuned_probabilities
 from .unusual import unusual_codes
 
 LIMITS = {
@@ -26,6 +27,7 @@ LIMITS = {
     "logit_worst": 0.25,
 }
 _HEADROOM, _SCALE_ROWS, _CHECKED_ROWS, _UNUSUAL_ROWS = 1.25, 5000, 40_000, 3000
+_MOST_FLOATS = 8_000_000
 _NARROWEST, _WORTHWHILE_SHARE = 16, 0.25
 
 Cost = dict[str, float | str | bool]
@@ -40,15 +42,16 @@ class Int8(NamedTuple):
 def int8_graph(logit: Node, model: Trained, valid: Examples) -> Int8:
     """Put every wide product in 8 bits, then the least exact back in fp32 until it passes."""
     features, embeddings, width = model.vocabulary.features, model.embeddings, model.context_width
+    unusual_rows = min(_UNUSUAL_ROWS, max(_MOST_FLOATS // embeddings.width, 500))
     order, cut = (
         np.random.default_rng(0).permutation(len(valid)),
         min(len(valid) // 4 + 1, _SCALE_ROWS),
     )
     for_scales, checked = valid.take(order[:cut]), valid.take(order[cut:][:_CHECKED_ROWS])
-    odd = unusual_codes(features, checked.codes, _UNUSUAL_ROWS, seed=2)
+    odd = unusual_codes(features, checked.codes, unusual_rows, seed=2)
     usual_x0 = embeddings.vectors(for_scales.codes)
     envelope = fit_envelope(embeddings, usual_x0)
-    odd_x0 = embeddings.vectors(unusual_codes(features, for_scales.codes, _UNUSUAL_ROWS, seed=1))
+    odd_x0 = embeddings.vectors(unusual_codes(features, for_scales.codes, unusual_rows, seed=1))
     edge_x0 = at_the_edge(embeddings, envelope, odd_x0, seed=1)
     searched = at_the_edge(embeddings, envelope, embeddings.vectors(odd), seed=2)
 
@@ -57,15 +60,15 @@ def int8_graph(logit: Node, model: Trained, valid: Examples) -> Int8:
 
     builder, fp32 = TunedBuilder(logit, width), TunedGraph(build({}).SerializeToString())
 
-    def moves(graph: Graph, x0: Array) -> Array:
-        return np.abs(logits_of_vectors(graph, x0, width) - logits_of_vectors(fp32, x0, width))  # type: ignore[no-any-return]
+    def moves(graph: Graph, x0: Array) -> Doubles:
+        return _moves(*(probabilities_of_vectors(each, model, x0) for each in (graph, fp32)))
 
     def cost_of(int8: dict[Site, InputRange]) -> dict[str, float]:
         graph = TunedGraph(build(int8).SerializeToString())
         served = GuardedGraph(graph, Envelope(features, envelope), fp32)
         found = _cost(
             exact,
-            [tuned_logits(served, model, each) for each in (checked.codes, odd)],
+            [tuned_probabilities(served, model, each) for each in (checked.codes, odd)],
             checked,
             model,
         )
@@ -76,7 +79,7 @@ def int8_graph(logit: Node, model: Trained, valid: Examples) -> Int8:
     ranges = _ranges(
         builder, width, extremes(embeddings, envelope), np.vstack([usual_x0, odd_x0, edge_x0])
     )
-    exact = [tuned_logits(fp32, model, each) for each in (checked.codes, odd)]
+    exact = [tuned_probabilities(fp32, model, each) for each in (checked.codes, odd)]
     cost: Cost = {"reason": "the model is too small to gain from it"}
     harm: dict[Site, float] = {}
     while (share := sum(map(sizes.__getitem__, ranges)) / sum(sizes.values())) >= _WORTHWHILE_SHARE:
@@ -135,17 +138,29 @@ def _ranges(
     }
 
 
+def _moves(a: Doubles, b: Doubles) -> Doubles:
+    """How far each row's logit is from the other's, for the label where that is most."""
+    a, b = (each.clip(1e-300, 1 - 1e-15) for each in (a, b))
+    return np.abs(np.log(a / (1 - a)) - np.log(b / (1 - b))).max(axis=0)  # type: ignore[no-any-return]
+
+
 def _cost(
-    exact: list[Array], found: list[Array], rows: Examples, model: Trained
+    exact: list[Doubles], found: list[Doubles], rows: Examples, model: Trained
 ) -> dict[str, float]:
-    """Each list has the logits of `rows`, then those of the unusual rows."""
-    keep_rate = model.config.data.negative_keep_rate
-    before, after = (measure(rows.labels, sigmoid(each[0]), keep_rate) for each in (exact, found))
-    moves = [np.abs(a - b) for a, b in zip(exact, found, strict=True)]
-    return {
-        "auc_drop": before.get("auc", 0) - after.get("auc", 0),
-        "logloss_rise": after["logloss"] / before["logloss"] - 1,
-        "mean_shift": float(abs(sigmoid(found[0]).mean() / sigmoid(exact[0]).mean() - 1)),
+    """For the label where each is most. The lists have the probabilities of `rows`, then of others."""
+    moves, costs = list(map(_moves, exact, found)), []
+    for label, pair in enumerate(zip(exact[0], found[0], strict=True)):
+        counts = rows.outcomes.counts(label, model.config.data.negative_keep_rate)
+        areas, losses = ([each(*counts, scores) for scores in pair] for each in (auc, log_loss))
+        means = [sum(counts) @ scores for scores in pair]
+        costs.append(
+            [
+                np.nan_to_num(areas[0] - areas[1]),
+                losses[1] / losses[0] - 1,
+                abs(means[1] / means[0] - 1),
+            ]
+        )
+    return dict(zip(LIMITS, np.max(costs, axis=0).tolist(), strict=False)) | {
         "logit_p99": max(float(np.quantile(each, 0.99)) for each in moves),
         "logit_worst": max(float(each.max()) for each in moves),
     }

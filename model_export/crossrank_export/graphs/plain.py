@@ -10,7 +10,9 @@ from crossrank_service.features.embedding import Embeddings
 from crossrank_service.features.feature import Feature
 from crossrank_service.features.vocabulary import Codes
 from crossrank_service.model.manifest import EMBEDDINGS
+from crossrank_service.model.predictor import named
 
+from ..networks.trained import Trained
 from .builder import GraphBuilder
 from .trace import Node, walk
 
@@ -21,27 +23,40 @@ _DOCS = {
 _NAMES = {"category": "categories", "number": "numbers"}
 
 
+def _kind(feature: Feature) -> str:
+    return "number" if feature.is_numeric else feature.type
+
+
 def plain_inputs(embeddings: Embeddings, codes: Codes) -> dict[str, np.ndarray]:
     features, inputs = embeddings.features, {}
     for kind, name in _NAMES.items():
-        if columns := [at for at, feature in enumerate(features) if feature.type == kind]:
+        if columns := [at for at, feature in enumerate(features) if _kind(feature) == kind]:
             index, amount = codes.index[:, columns], codes.amount[:, columns]
             inputs[name] = (
                 index.astype(np.int64) if kind == "category" else index + amount.astype(float)
             )
-    bags = [at for at, feature in enumerate(features) if feature.is_bag]
-    return inputs | {f"tokens_{at}": codes.padded(at) for at in bags}
+    for at, feature in enumerate(features):
+        if feature.length:
+            inputs[f"weights_{at}"] = codes.weights(at, feature.length)
+        elif feature.is_bag:
+            inputs[f"tokens_{at}"] = codes.padded(at)
+    return inputs
 
 
-def plain_graph(logit: Node, embeddings: Embeddings, folder: Path) -> onnx.ModelProto:
+def plain_graph(logit: Node, model: Trained, folder: Path) -> onnx.ModelProto:
     """The tables are external data: the bundle's `embeddings.npy`, which must be in `folder`."""
-    graph = _PlainBuilder(embeddings, folder)
+    graph = _PlainBuilder(model.embeddings, folder)
     values: dict[Node, str] = {}
     for node in walk(logit):
         args = [values[each] for each in node.args]
         values[node] = graph.x0() if node.op == "input" else graph.apply(node, *args)
-    probability = graph.op("Reshape", graph.op("Sigmoid", values[logit]), np.array([-1]))
-    return graph.finish({"probability": probability}, ["rows"])
+    chances, probabilities = graph.op("Sigmoid", values[logit]), list[str]()
+    for label, parent in enumerate(model.parent_of):
+        own = graph.op("Gather", chances, np.int64(label), axis=1)
+        probabilities.append(own if parent < 0 else graph.op("Mul", own, probabilities[parent]))
+    return graph.finish(
+        named(dict(zip(model.config.data.labels, probabilities, strict=True))), ["rows"]
+    )
 
 
 class _PlainBuilder(GraphBuilder):
@@ -53,13 +68,15 @@ class _PlainBuilder(GraphBuilder):
     def x0(self) -> str:
         features = self._embeddings.features
         for kind, name in _NAMES.items():
-            if names := [feature.name for feature in features if feature.type == kind]:
+            if names := [feature.name for feature in features if _kind(feature) == kind]:
                 dtype = np.int64 if kind == "category" else np.float64
                 self.input(name, dtype, ["rows", len(names)], f"{_DOCS[kind]}; columns: {names}")
 
         def alike(column: int) -> object:
             return (
-                column if features[column].is_bag else (features[column].type, features[column].dim)
+                column
+                if features[column].is_bag
+                else (_kind(features[column]), features[column].dim)
             )
 
         runs = [list(run) for _, run in groupby(range(len(features)), alike)]
@@ -70,11 +87,18 @@ class _PlainBuilder(GraphBuilder):
         features = self._embeddings.features
         feature, sizes = features[columns[0]], [features[column].rows for column in columns]
         table = self._table(columns[0], sum(sizes))
+        if feature.length:
+            doc = f"{feature.name}: its share of each row of its table"
+            return self.op(
+                "MatMul",
+                self.input(f"weights_{columns[0]}", np.float32, ["rows", feature.rows], doc),
+                table,
+            )
         if feature.is_bag:
             return self._pooled(table, columns[0], feature)
-        first = sum(each.type == feature.type for each in features[: columns[0]])
+        first = sum(_kind(each) == _kind(feature) for each in features[: columns[0]])
         bounds = [np.array([each]) for each in (first, first + len(columns), 1)]
-        place = self.op("Slice", _NAMES[feature.type], *bounds)
+        place = self.op("Slice", _NAMES[_kind(feature)], *bounds)
 
         def gather(rows: str) -> str:
             return self.op("Gather", table, self.op("Add", rows, np.cumsum(sizes) - sizes))
@@ -103,7 +127,7 @@ class _PlainBuilder(GraphBuilder):
         return self.op("Flatten", self.op("MatMul", weights, self.op("Gather", table, rows)))
 
     def _table(self, column: int, rows: int) -> str:
-        start, dim = map(int, self._embeddings.plan[column])
+        start, dim, _ = map(int, self._embeddings.plan[column])
         table = onnx.TensorProto(
             name=f"table_{column}",
             data_type=onnx.TensorProto.FLOAT,

@@ -19,10 +19,10 @@ def _rewrite(node: Node) -> Node:
         # x0 * (W x + b) + x0 = x0 * (W x + (b + 1))
         case Node("Add", _, (Node("Mul", _, (x0, Node("linear") as inner)), x)) if x is x0:
             return x0 * replace(inner, bias=inner.bias + 1)
-        case Node("linear", 1, (Node("Concat", _, parts),)):
+        case Node("linear", width, (Node("Concat", _, parts),)):
             weights = np.split(node.weight, np.cumsum([part.width for part in parts])[:-1])
-            first, *rest = map(_project, parts, weights)
-            return sum(rest, Node("shift", 1, (first,), bias=node.bias))
+            first, *rest = map(_project if width == 1 else Node.linear, parts, weights)
+            return sum(rest, Node("shift", width, (first,), bias=node.bias))
     return node
 
 

@@ -1,7 +1,7 @@
 """The tuned graphs: the context's share of each product with x0 is computed once a request.
 
 Inputs are `contexts` [requests, context width] and `candidates` [rows, the rest of x0], already
-embedded, and `owner` [rows], each candidate's request. The output is `logit`.
+embedded, and `owner` [rows], each candidate's request. The output is `logit` [rows, labels].
 """
 
 from collections.abc import Mapping
@@ -11,8 +11,9 @@ import numpy as np
 import onnx
 
 from crossrank_service.features.vocabulary import Codes
-from crossrank_service.model.predictor import TILE_ROWS
+from crossrank_service.model.predictor import TILE_ROWS, probabilities_of
 from crossrank_service.model.runtime import Graph
+from crossrank_service.native.kernel import Doubles
 
 from ..networks.trained import Trained
 from .builder import GraphBuilder
@@ -39,10 +40,10 @@ class TunedBuilder(GraphBuilder):
         self._parts: dict[Node, tuple[str, str]] = {}
         for node in walk(logit):
             self._write(node)
-        self.logit = self._value(logit)
+        self.logit, self._labels = self._value(logit), logit.width
 
     def model(self) -> onnx.ModelProto:
-        return self.finish({"logit": self.logit}, ["rows", 1])
+        return self.finish({"logit": self.logit}, ["rows", self._labels])
 
     def _write(self, node: Node) -> None:
         at = self._split_at
@@ -95,12 +96,14 @@ def tuned_inputs(x0: Array, context_width: int) -> dict[str, np.ndarray]:
     }
 
 
-def logits_of_vectors(graph: Graph, x0: Array, context_width: int) -> Array:
+def probabilities_of_vectors(graph: Graph, model: Trained, x0: Array) -> Doubles:
     tiles = (x0[at : at + TILE_ROWS] for at in range(0, len(x0), TILE_ROWS))
-    return np.concatenate([graph.logits(**tuned_inputs(tile, context_width)) for tile in tiles])
+    logits = [graph.logits(**tuned_inputs(tile, model.context_width)) for tile in tiles]
+    return probabilities_of(np.concatenate(logits), model.parent_of)
 
 
-def tuned_logits(graph: Graph, model: Trained, codes: Codes) -> Array:
+def tuned_probabilities(graph: Graph, model: Trained, codes: Codes) -> Doubles:
+    """[labels, rows]"""
     tiles = (codes.take(slice(at, at + TILE_ROWS)) for at in range(0, len(codes.index), TILE_ROWS))
     vectors = map(model.embeddings.vectors, tiles)
-    return np.concatenate([logits_of_vectors(graph, x0, model.context_width) for x0 in vectors])
+    return np.hstack([probabilities_of_vectors(graph, model, x0) for x0 in vectors])

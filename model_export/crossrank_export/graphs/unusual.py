@@ -18,7 +18,7 @@ def unusual_codes(features: Sequence[Feature], usual: Codes, rows: int, seed: in
     source = random.integers(len(usual.index), size=shape), np.arange(len(features))
     index, amount = usual.index[source], usual.amount[source]
 
-    is_number = np.array([feature.type == "number" for feature in features])
+    is_number = np.array([feature.is_numeric for feature in features])
     last = np.array([feature.rows - 1 for feature in features])
     ends = np.array(
         [

@@ -16,8 +16,9 @@ class FullCross(nn.Module):
     def forward(self, x0: Tensor, x: Tensor) -> Tensor:
         return torch.addcmul(x, x0, self.w(x))
 
-    def matrix(self) -> Tensor:
-        return self.w.weight
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """[d, r] and [r, d], whose product is W."""
+        return self.w.weight, torch.eye(self.w.in_features)
 
 
 class LowRankCross(nn.Module):
@@ -32,8 +33,8 @@ class LowRankCross(nn.Module):
     def forward(self, x0: Tensor, x: Tensor) -> Tensor:
         return torch.addcmul(x, x0, self.u(self.v(x)))
 
-    def matrix(self) -> Tensor:
-        return self.u.weight @ self.v.weight
+    def factors(self) -> tuple[Tensor, Tensor]:
+        return self.u.weight, self.v.weight
 
 
 class MixtureCross(nn.Module):
@@ -60,6 +61,6 @@ class MixtureCross(nn.Module):
         mixed = torch.tanh(functional.linear(torch.tanh(self.v(x)), torch.block_diag(*self.c)))  # type: ignore[no-untyped-call]
         return torch.addcmul(x, x0, self.u(gates * mixed))
 
-    def matrix(self) -> Tensor:
-        """The W that the layer amounts to near x = 0."""
-        return self.u.weight @ torch.block_diag(*self.c) @ self.v.weight / len(self.c)  # type: ignore[no-untyped-call,no-any-return]
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """Of the W that the layer amounts to near x = 0."""
+        return self.u.weight, torch.block_diag(*self.c) @ self.v.weight / len(self.c)  # type: ignore[no-untyped-call]

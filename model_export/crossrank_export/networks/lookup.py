@@ -13,6 +13,9 @@ def look_up(embeddings: Embeddings, codes: Codes) -> Tensor:
     vectors = []
     for column, feature in enumerate(embeddings.features):
         table = torch.from_numpy(embeddings.of(column))
+        if feature.length:
+            vectors.append(torch.from_numpy(codes.weights(column, feature.length)) @ table)
+            continue
         if feature.is_bag:
             rows = torch.from_numpy(codes.padded(column))
             weights = (rows >= 0) / (rows >= 0).sum(dim=1, keepdim=True).sqrt()

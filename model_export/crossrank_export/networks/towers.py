@@ -1,4 +1,7 @@
-"""Everything above the embeddings: x0 [rows, d] -> logit [rows, 1]."""
+"""Everything above the embeddings: x0 [rows, d] -> logits [rows, labels].
+
+`output` gives the main label's, and `others` those of any others.
+"""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -7,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from crossrank_service.features.feature import Feature
-from crossrank_service.model.config import ModelConfig
+from crossrank_service.model.config import Config, ModelConfig
 
 from .cross import FullCross, LowRankCross, MixtureCross
 from .dropout import Dropout
@@ -16,7 +19,7 @@ STACKED_BELOW = 256
 
 
 class DcnV2(nn.Module):
-    def __init__(self, features: Sequence[Feature], config: ModelConfig) -> None:
+    def __init__(self, features: Sequence[Feature], config: ModelConfig, labels: int = 1) -> None:
         super().__init__()
         width, self.dropout = sum(feature.dim for feature in features), Dropout(features)
         make: Callable[[], nn.Module] = {
@@ -28,6 +31,7 @@ class DcnV2(nn.Module):
         self.cross = nn.ModuleList(make() for _ in range(config.cross_layers))
         self.deep = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise((width, *config.hidden)))
         self.output = nn.Linear(config.hidden[-1] + width * self.parallel, 1)
+        self.others = nn.Linear(self.output.in_features, labels - 1) if labels > 1 else None
 
     def forward(self, x0: Tensor) -> Tensor:
         x = x0 = self.dropout(x0)
@@ -36,7 +40,12 @@ class DcnV2(nn.Module):
         deep = x0 if self.parallel else x
         for layer in self.deep:
             deep = self.dropout(torch.relu(layer(deep)))
-        return self.output(torch.cat([x, deep], dim=1) if self.parallel else deep)  # type: ignore[no-any-return]
+        main: Tensor = self.output(torch.cat([x, deep], dim=1) if self.parallel else deep)
+        if self.others is None:
+            return main
+        # They take x0 for x, so that the served graph still need not form the last cross layer.
+        others = self.others(torch.cat([x0, deep], dim=1) if self.parallel else deep)
+        return torch.cat([main, others], dim=1)
 
 
 class ResidualUnit(nn.Module):
@@ -61,7 +70,7 @@ class DeepCrossing(nn.Module):
 
     embedded: Tensor
 
-    def __init__(self, features: Sequence[Feature], config: ModelConfig) -> None:
+    def __init__(self, features: Sequence[Feature], config: ModelConfig, labels: int = 1) -> None:
         super().__init__()
         embedded = [not each.stacked for each in features for _ in range(each.dim)]
         self.register_buffer("embedded", torch.tensor(embedded).float(), persistent=False)
@@ -74,23 +83,36 @@ class DeepCrossing(nn.Module):
             )
         )
         self.output = nn.Linear(len(embedded), 1)
+        self.others = nn.Linear(len(embedded), labels - 1) if labels > 1 else None
 
     def forward(self, x0: Tensor) -> Tensor:
-        x = self.dropout(torch.relu(x0 + self.bias * self.embedded))
-        return self.output(self.units(x))  # type: ignore[no-any-return]
+        x = self.units(self.dropout(torch.relu(x0 + self.bias * self.embedded)))
+        main: Tensor = self.output(x)
+        return main if self.others is None else torch.cat([main, self.others(x)], dim=1)
 
 
 Tower = DcnV2 | DeepCrossing
 
 
-def make_tower(features: Sequence[Feature], config: ModelConfig) -> Tower:
-    return (DeepCrossing if config.kind == "deep-crossing" else DcnV2)(features, config)
+def make_tower(features: Sequence[Feature], config: Config) -> Tower:
+    kind = DeepCrossing if config.model.kind == "deep-crossing" else DcnV2
+    return kind(features, config.model, len(config.data.labels))
+
+
+def heads(tower: Tower) -> list[tuple[Tensor, Tensor]]:
+    """Each label's weights and bias in the last layer, as views to change."""
+    layers = [each for each in (tower.output, tower.others) if each is not None]
+    return [
+        (each.weight.data[at], each.bias.data[at])
+        for each in layers
+        for at in range(each.out_features)
+    ]
 
 
 def sized(feature: Feature, dim: int, config: ModelConfig) -> Feature:
     """The feature with its width: `dim`, unless Deep Crossing takes it as it is."""
     if config.kind == "deep-crossing" and (
-        feature.type == "number" or feature.rows < STACKED_BELOW
+        feature.is_numeric or (feature.rows < STACKED_BELOW and not feature.length)
     ):
         return feature.model_copy(update={"dim": stacked_table(feature).shape[1], "stacked": True})
     return feature.model_copy(update={"dim": dim})
@@ -98,7 +120,7 @@ def sized(feature: Feature, dim: int, config: ModelConfig) -> Feature:
 
 def stacked_table(feature: Feature) -> Tensor:
     """One-hot rows; for a number, its quantile and whether it is missing."""
-    if feature.type != "number":
+    if not feature.is_numeric:
         return torch.eye(feature.rows)
     table = torch.zeros(feature.rows, 2)
     table[2:, 0] = torch.linspace(0, 1, len(feature.knots))

@@ -14,7 +14,8 @@ from crossrank_service.features.embedding import Embeddings
 from crossrank_service.features.vocabulary import Codes, Vocabulary
 from crossrank_service.model.config import Config
 from crossrank_service.model.manifest import EMBEDDINGS, Manifest
-from crossrank_service.quality import sigmoid
+from crossrank_service.model.predictor import parent_places, probabilities_of
+from crossrank_service.native.kernel import Ints
 
 from .lookup import look_up
 from .towers import Tower, make_tower
@@ -29,6 +30,8 @@ class Trained:
     embeddings: Embeddings
     tower: Tower
     """Gives the logit of a click in the log, which may have dropped some non-clicks."""
+    parent_of: Ints
+    """For each label, the earlier one that its logit is conditional on, or -1."""
 
     @property
     def context_width(self) -> int:
@@ -37,12 +40,15 @@ class Trained:
     def logit(self, x0: Any) -> Any:
         """The served logit, of a tensor or of a symbol that is being traced."""
         logit, keep_rate = self.tower.eval()(x0), self.config.data.negative_keep_rate
-        return logit + torch.tensor([math.log(keep_rate)]) if keep_rate < 1 else logit
+        shift = torch.tensor([math.log(keep_rate)] + [0] * (len(self.parent_of) - 1))
+        return logit + shift if keep_rate < 1 else logit
 
     def probabilities(self, codes: Codes) -> NDArray[np.float64]:
-        """By PyTorch alone: what every graph is checked against."""
+        """[labels, rows], by PyTorch alone: what every graph is checked against."""
         with torch.no_grad():
-            return sigmoid(self.logit(look_up(self.embeddings, codes))[:, 0].numpy())
+            return probabilities_of(
+                self.logit(look_up(self.embeddings, codes)).numpy(), self.parent_of
+            )
 
     def save(self, folder: Path) -> None:
         self.vocabulary.save(folder)
@@ -52,7 +58,8 @@ class Trained:
     @classmethod
     def load(cls, folder: Path, manifest: Manifest) -> Self:
         features = manifest.features
-        tower = make_tower(features, manifest.config.model)
+        tower = make_tower(features, manifest.config)
         tower.load_state_dict(load((folder / _WEIGHTS).read_bytes()))
         embeddings = Embeddings(features, np.load(folder / EMBEDDINGS, mmap_mode="c"))
-        return cls(manifest.config, Vocabulary.load(features, folder), embeddings, tower)
+        parent_of = parent_places(manifest.config.data.labels, manifest.parents)
+        return cls(manifest.config, Vocabulary.load(features, folder), embeddings, tower, parent_of)

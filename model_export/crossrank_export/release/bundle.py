@@ -10,18 +10,20 @@ import numpy as np
 from crossrank_service.errors import BundleError
 from crossrank_service.features.feature import Feature
 from crossrank_service.inputs.requests import RequestReader
+from crossrank_service.inputs.signature import Signature
 from crossrank_service.model.manifest import GRAPHS, PROBES, Manifest
 from crossrank_service.model.probes import TOLERANCE
 from crossrank_service.model.runtime import TunedGraph, open_session
 from crossrank_service.model.version import ModelVersion
-from crossrank_service.quality import measure, sigmoid
+from crossrank_service.quality import joined, measure
 
+from ..dataset.fingerprints import Fingerprints
 from ..dataset.spool import Examples, Spool
 from ..graphs.int8 import int8_graph
 from ..graphs.plain import plain_graph, plain_inputs
 from ..graphs.rewrite import simplify
 from ..graphs.trace import multiply_adds, trace
-from ..graphs.tuned import TunedBuilder, tuned_logits
+from ..graphs.tuned import TunedBuilder, tuned_probabilities
 from ..graphs.unusual import unusual_codes
 from ..networks.trained import Trained
 from ..progress import say
@@ -36,19 +38,23 @@ class Provenance(NamedTuple):
     """What a bundle keeps of its log and its training, as `Manifest` describes it."""
 
     columns: Sequence[str]
+    side_columns: dict[str, str]
+    clock: Feature | None
     split_by: Sequence[Feature]
     training: dict[str, Any]
     requests: list[dict[str, Any]]
     """They become the probes, and the first of them the example."""
+    seen: Fingerprints
 
 
 def write_bundle(folder: Path, model: Trained, valid: Spool, provenance: Provenance) -> Manifest:
-    columns, split_by, training, requests = provenance
+    labels = model.config.data.labels
+    provenance.seen.save(folder)
     model.save(folder)
     traced, sample = trace(model), valid.sample(_SAMPLE_ROWS)
     logit = simplify(traced)
     graphs = {
-        PLAIN_GRAPH: plain_graph(traced, model.embeddings, folder),
+        PLAIN_GRAPH: plain_graph(traced, model, folder),
         GRAPHS["fp32"]: TunedBuilder(logit, model.context_width).model(),
     }
     int8, int8_cost, envelope = int8_graph(logit, model, sample)
@@ -58,29 +64,43 @@ def write_bundle(folder: Path, model: Trained, valid: Spool, provenance: Provena
 
     tuned = TunedGraph(folder / GRAPHS["fp32"])
     _check_graphs(folder, tuned, model, sample)
-    _write_probes(folder, model, columns, requests)
     manifest = Manifest(
         features=tuple(model.vocabulary.features),
-        columns=tuple(columns),
+        columns=tuple(provenance.columns),
+        side_columns=provenance.side_columns,
+        clock=provenance.clock,
+        parents={
+            name: labels[at] for name, at in zip(labels, model.parent_of, strict=True) if at >= 0
+        },
         config=model.config,
         metrics=measure_model(tuned, model, valid),
         int8=int8_cost,
         envelope=envelope,
-        split_by=tuple(split_by),
-        training=training | {"multiply_adds": multiply_adds(traced)},
-        example=requests[0],
+        split_by=tuple(provenance.split_by),
+        training=provenance.training | {"multiply_adds": multiply_adds(traced)},
+        example=provenance.requests[0],
     )
+    _write_probes(folder, model, manifest.signature, provenance.requests)
     write_report(folder / "report.html", manifest, model, tuned, sample)
     manifest.write(folder)
     ModelVersion(folder, "cpu", "fp32")  # replays the probes, as a server will
     return manifest
 
 
-def measure_model(graph: TunedGraph, model: Trained, rows: Spool) -> dict[str, float]:
-    scored = [(tuned_logits(graph, model, each.codes), each.labels, each.groups) for each in rows]
-    logits, labels, groups = map(np.concatenate, zip(*scored, strict=True))
-    data = model.config.data
-    return measure(labels, sigmoid(logits), data.negative_keep_rate, groups if data.group else None)
+def measure_model(graph: TunedGraph, model: Trained, rows: Spool) -> dict[str, Any]:
+    scored = [
+        (tuned_probabilities(graph, model, each.codes), each.outcomes, each.groups) for each in rows
+    ]
+    (probabilities, outcomes, groups), data = zip(*scored, strict=True), model.config.data
+    by_group = np.concatenate(groups) if data.group or data.per_request else None
+    return measure(
+        data.labels,
+        joined(outcomes),
+        np.hstack(probabilities),
+        data.negative_keep_rate,
+        by_group,
+        bool(data.impressions),
+    )
 
 
 def _check_graphs(folder: Path, tuned: TunedGraph, model: Trained, rows: Examples) -> None:
@@ -90,8 +110,11 @@ def _check_graphs(folder: Path, tuned: TunedGraph, model: Trained, rows: Example
     for codes in (*usual, unusual):
         expected = model.probabilities(codes)
         for name, found in (
-            (PLAIN_GRAPH, plain.run(None, plain_inputs(model.embeddings, codes))[0]),
-            (GRAPHS["fp32"], sigmoid(tuned_logits(tuned, model, codes))),
+            (
+                PLAIN_GRAPH,
+                np.stack(plain.run(None, plain_inputs(model.embeddings, codes))[-len(expected) :]),
+            ),
+            (GRAPHS["fp32"], tuned_probabilities(tuned, model, codes)),
         ):
             gap = np.abs(found - expected).max()
             if found.shape != expected.shape or not gap <= TOLERANCE["fp32"]:
@@ -99,15 +122,14 @@ def _check_graphs(folder: Path, tuned: TunedGraph, model: Trained, rows: Example
 
 
 def _write_probes(
-    folder: Path, model: Trained, columns: Sequence[str], requests: list[dict[str, Any]]
+    folder: Path, model: Trained, signature: Signature, requests: list[dict[str, Any]]
 ) -> None:
-    features, int8_file = model.vocabulary.features, folder / GRAPHS["int8"]
-    reader = RequestReader(features, columns, model.config.data.item)
+    reader, int8_file = RequestReader(signature), folder / GRAPHS["int8"]
     int8 = TunedGraph(int8_file) if int8_file.exists() else None
     probes = []
     for request in requests:
         codes = model.vocabulary.codes(reader.from_python(request).resolution.batch)
-        probes.append({"request": request, "fp32": model.probabilities(codes).tolist()})
+        probes.append({"request": request, "fp32": model.probabilities(codes).ravel().tolist()})
         if int8:
-            probes[-1]["int8"] = sigmoid(tuned_logits(int8, model, codes)).tolist()
+            probes[-1]["int8"] = tuned_probabilities(int8, model, codes).ravel().tolist()
     (folder / PROBES).write_text(json.dumps(probes), encoding="utf-8")

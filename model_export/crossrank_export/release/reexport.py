@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from crossrank_service.catalog.builder import NO_SOURCES, SideSources
 from crossrank_service.errors import ConfigError
 from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.manifest import GRAPHS, Manifest, no_pause
@@ -13,6 +14,7 @@ from crossrank_service.model.probes import read_probes
 from crossrank_service.model.runtime import TunedGraph
 from crossrank_service.tables.reader import Source
 
+from ..dataset.fingerprints import Fingerprints
 from ..dataset.log import Log
 from ..dataset.spool import Examples, Spool
 from ..networks.cross import FullCross, LowRankCross
@@ -24,15 +26,32 @@ from .bundle import Provenance, measure_model, write_bundle
 _FITTING_ROWS = 20_000
 
 
-def export(path: Path, valid: Source, rank: int | None, version: str | None = None) -> Outcome:
+def export(
+    path: Path,
+    valid: Source,
+    rank: int | None,
+    version: str | None = None,
+    sources: SideSources = NO_SOURCES,
+) -> Outcome:
     directory = ModelDirectory(path)
     source = directory.bundle(version)
     old = Manifest.read(source, verify=no_pause)
     model = Trained.load(source, old)
     requests = [probe["request"] for probe in read_probes(source, old)]
-    provenance = Provenance(old.columns, old.split_by, old.training, requests)
+    provenance = Provenance(
+        old.columns,
+        old.side_columns,
+        old.clock,
+        old.split_by,
+        old.training,
+        requests,
+        Fingerprints.load(source),
+    )
     with Spool() as rows:
-        Log.for_validation(valid, old.config, old.features).spool(model.vocabulary, rows, rows)
+        side_tables = sources.encoded(old.signature).side_tables
+        log = Log.for_validation(valid, old.config, old.signature, sources, side_tables)
+        for _, held_out in log.examples(model.vocabulary):
+            rows.extend(held_out)
         rows.check("validation")
         before = measure_model(TunedGraph(source / GRAPHS["fp32"]), model, rows)
         if rank is not None:
@@ -66,7 +85,7 @@ def factorised(model: Trained, rank: int, rows: Examples) -> Trained:
     with torch.no_grad():
         for at, full in enumerate(tower.cross):
             assert isinstance(full, FullCross)
-            w = full.matrix()
+            w = full.w.weight
             u = torch.linalg.svd(w @ (x.T @ x) @ w.T).U[:, :rank]
             tower.cross[at] = low = LowRankCross(width, rank)
             low.load_state_dict({"u.weight": u, "v.weight": u.T @ w, "u.bias": full.w.bias})

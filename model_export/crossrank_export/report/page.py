@@ -26,6 +26,7 @@ table{border-collapse:collapse;width:100%}
 th,td{text-align:left;padding:1px 8px;overflow-wrap:anywhere}
 td{border-top:1px solid #e2e8f0;background:linear-gradient(90deg,#bfdbfe var(--bar),#0000 0)}
 </style>"""
+_MOST_CROSSED = 40
 _Section = tuple[str, str, str]
 
 
@@ -44,10 +45,11 @@ def write_report(
         f"{manifest.training['multiply_adds']:,} multiply-adds a candidate. "
         "All figures are from validation rows."
     )
+    rises = findings.importance(model, graph, rows)
     sections = (
         *_quality(manifest, model, graph, rows),
-        _features(model, graph, rows),
-        *_crosses(model, rows),
+        _features(model, rises, rows),
+        *_crosses(model, sorted(list(rises)[:_MOST_CROSSED]), rows),
     )
     body = "".join(
         f"<section><h2>{title}</h2><p>{escape(about)}</p>{chart}</section>"
@@ -59,13 +61,19 @@ def write_report(
 def _quality(
     manifest: Manifest, model: Trained, graph: TunedGraph, rows: Examples
 ) -> Iterator[_Section]:
+    by_label = manifest.metrics.get("labels") or {"fp32": manifest.metrics}
+    places = {
+        name: 4 * (name not in ("rows", "impressions", "clicks"))
+        for name in next(iter(by_label.values()))
+    }
     metrics = [
-        (name, f"{value:,.{4 * (name != 'rows')}f}") for name, value in manifest.metrics.items()
+        [name, *(f"{each.get(name, np.nan):,.{places[name]}f}" for each in by_label.values())]
+        for name in places
     ]
     yield (
         "Metrics",
         "Calibration is predicted over observed clicks.",
-        charts.table(["", "fp32"], metrics),
+        charts.table(["", *by_label], metrics),
     )
 
     cost = manifest.int8
@@ -88,13 +96,13 @@ def _quality(
     yield "Calibration", about, charts.lines(rates, "predicted click rate", "observed click rate")
 
 
-def _features(model: Trained, graph: TunedGraph, rows: Examples) -> _Section:
-    rises, states = findings.importance(model, graph, rows), rows.codes.states()
-    lines = []
-    for column in np.argsort(rises)[::-1]:
+def _features(model: Trained, rises: dict[int, float], rows: Examples) -> _Section:
+    states = rows.codes.states()
+    lines: list[list[str | tuple[str, float]]] = []
+    for column in rises:
         feature = model.vocabulary.features[column]
         shares = [float((states[:, column] == row).mean()) for row in (UNKNOWN_ROW, MISSING_ROW)]
-        rise = f"{rises[column]:.4f}", rises[column] / (max(rises) or 1)
+        rise = f"{rises[column]:.4f}", rises[column] / (max(rises.values()) or 1)
         lines.append(
             [feature.name, feature.type, rise, *((f"{each:.1%}", each) for each in shares)]
         )
@@ -102,21 +110,23 @@ def _features(model: Trained, graph: TunedGraph, rows: Examples) -> _Section:
     return "Features", about, charts.table(["", "type", "importance", "unknown", "missing"], lines)
 
 
-def _crosses(model: Trained, rows: Examples) -> Iterator[_Section]:
-    matrices = findings.cross_matrices(model)
+def _crosses(model: Trained, columns: list[int], rows: Examples) -> Iterator[_Section]:
+    matrices = findings.cross_factors(model)
     if not matrices:
         yield "Feature crosses", "Deep Crossing has no cross matrices to show.", ""
         return
-    names = [feature.name for feature in model.vocabulary.features]
+    names = [model.vocabulary.features[column].name for column in columns]
     about = "The first cross layer's weight for each pair of features; darker is stronger."
     yield (
         "Feature crosses",
         about,
-        charts.heat_map(names, findings.cross_strengths(model, matrices[0], rows)),
+        charts.heat_map(
+            names, findings.cross_strengths(model, matrices[0][0], matrices[0][1], rows, columns)
+        ),
     )
     curves = {}
-    for at, matrix in enumerate(matrices):
-        values = np.linalg.svd(matrix, compute_uv=False)
+    for at, factors in enumerate(matrices):
+        values = findings.singular_values(*factors)
         values = values[values > 1e-4 * values[0]] / values[0]
         curves[f"layer {at + 1}"] = list(range(1, len(values) + 1)), values.tolist()
     about = "Of each cross matrix. The faster they fall, the less a lower rank costs."

@@ -36,12 +36,14 @@ class Recipe:
         return replace(self, tower_rate=self.tower_rate / 10)
 
 
-def recipes_for(config: Config, rows: int) -> list[Recipe]:
-    """The likeliest first."""
+def recipes_for(config: Config, rows: int, impressions: float) -> list[Recipe]:
+    """The likeliest first. The `rows` stand for `impressions`."""
     train = config.train
     batch_rows = min(max(2 ** int(math.log2(max(rows / 100, 1))), 256), 4096, max(rows // 16, 8))
     common = train.seed, train.max_epochs, train.batch_size or batch_rows, 3 if rows > 10**5 else 5
-    return [Recipe(*common, prior / rows, *rates) for prior, *rates in _TRIALS[: train.trials]]
+    return [
+        Recipe(*common, prior / impressions, *rates) for prior, *rates in _TRIALS[: train.trials]
+    ]
 
 
 def can_afford(rows_seen: float, width: int, tower_weights: int) -> bool:

@@ -19,10 +19,11 @@ def new_vocabulary(
     train = config.train
     known = [fitter.known(at, train.min_count, train.max_vocabulary) for at in range(len(features))]
     fitted = []
-    for feature, keys in zip(features, known, strict=True):
-        knots = fitter.knots(feature, KNOTS) if feature.type == "number" else ()
+    for at, (feature, keys) in enumerate(zip(features, known, strict=True)):
+        knots = fitter.knots(at, KNOTS)
         feature = feature.model_copy(update={"known": len(keys), "knots": knots})
-        dim = config.features[feature.name].dim or config.model.embedding_dim
+        listed = config.features.get(feature.name)
+        dim = (listed.dim if listed else None) or config.model.embedding_dim
         fitted.append(sized(feature, dim or default_dim(feature, len(features)), config.model))
     return Vocabulary.build(fitted, known)
 

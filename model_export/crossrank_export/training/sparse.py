@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crossrank_service.features.embedding import Embeddings, blend
+from crossrank_service.features.embedding import Embeddings, blend, part_of
 from crossrank_service.features.vocabulary import Codes
 from crossrank_service.native.kernel import Floats, Indices, Ints, kernel
 
 _MEMORY = 0.99
 _FASTEST_DECAY = 100
-_START, _DIM, _FIRST_ROW, _TRAINED = range(4)
+_START, _DIM, _IS_VECTOR, _FIRST_ROW, _TRAINED = range(5)
 _STATE = np.dtype(
     [
         ("square", "f4"),  # the running mean of its squared gradient
@@ -84,7 +84,7 @@ def _list_rows(
         for feature in range(len(plan) - 1):
             at, share = index[line, feature], amount[line, feature]
             for part in range(_parts(share) * plan[feature, _TRAINED]):
-                row = rows[at + part] if share >= 1 else at + part
+                row, _ = part_of(at, share, part, rows, plan[feature, _IS_VECTOR] > 0)
                 state = tables.states[plan[feature, _FIRST_ROW] + row]
                 if not state["slot"]:
                     state["slot"], distinct[count, 0], distinct[count, 1] = size + 1, feature, row
@@ -103,8 +103,7 @@ def _sum_gradients(
         for feature in range(len(plan) - 1):
             at, share, dim = index[line, feature], amount[line, feature], plan[feature, _DIM]
             for part in range(_parts(share) * plan[feature, _TRAINED]):
-                row = rows[at + part] if share >= 1 else at + part
-                weight = 1 / math.sqrt(share) if share >= 1 else share if part else 1 - share
+                row, weight = part_of(at, share, part, rows, plan[feature, _IS_VECTOR] > 0)
                 slot = tables.states[plan[feature, _FIRST_ROW] + row]["slot"] - 1
                 blend(sums, slot, dim, sums, slot, 1.0, gradient, place, weight)
             place += dim
@@ -133,8 +132,8 @@ class SparseOptimiser:
     def __init__(self, embeddings: Embeddings, rate: float, l2: float, anchored: bool) -> None:
         features, table = embeddings.features, embeddings.table
         first_rows = np.cumsum([0, *(feature.rows for feature in features)])
-        plan = np.zeros((len(features) + 1, 4), np.int64)
-        plan[:-1, :2], plan[:, _FIRST_ROW] = embeddings.plan, first_rows
+        plan = np.zeros((len(features) + 1, 5), np.int64)
+        plan[:-1, :3], plan[:, _FIRST_ROW] = embeddings.plan, first_rows
         plan[:-1, _TRAINED] = [not feature.stacked for feature in features]
         anchor = table[: None if anchored else 0].copy()
         self._tables = _Tables(table, anchor, plan, np.zeros(first_rows[-1], _STATE), rate, l2)

@@ -24,11 +24,11 @@ def tree_logits(
     inputs = []
     for column, feature in enumerate(features):
         index = np.concatenate([rows.codes.index[:, column] for rows in (train, valid)])
-        if feature.type == "number":
+        if feature.is_numeric:
             amount = np.concatenate([rows.codes.amount[:, column] for rows in (train, valid)])
             inputs.append(np.where(index == MISSING_ROW, -1, index + amount))
         elif feature.type == "category":
-            inputs += held_out_rates(index.astype(np.int64), train.labels, seed)
+            inputs += held_out_rates(index.astype(np.int64), train.labels[:, 0], seed)
     table = np.stack(inputs, axis=1)
     trees = HistGradientBoostingClassifier(
         learning_rate=0.06,
@@ -41,6 +41,8 @@ def tree_logits(
         random_state=seed,
     )
     rows = len(train)
-    trees.fit(table[:rows], train.labels, X_val=table[rows:], y_val=valid.labels)
+    trees.fit(
+        table[:rows], train.labels[:, 0] > 0.5, X_val=table[rows:], y_val=valid.labels[:, 0] > 0.5
+    )
     logits = trees.decision_function(table).astype(np.float32)
     return logits[:rows], logits[rows:]

@@ -45,7 +45,7 @@ class Learner:
         self._random = np.random.default_rng(recipe.seed)
         self._bfloat16 = group.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
-    def learn(self, batch: Examples) -> float:
+    def learn(self, batch: Examples, mean_weight: float = 1.0) -> float:
         """Returns the batch's summed loss."""
         group, codes = self._group, self._masked(batch.codes)
         self.sparse.prepare(codes)
@@ -53,9 +53,12 @@ class Learner:
         x0 = torch.from_numpy(self._embeddings.vectors(codes.take(mine))).to(group.device)
         x0 = x0.to(torch.bfloat16 if self._bfloat16 else torch.float32).requires_grad_()
         labels = torch.from_numpy(batch.labels[mine]).to(group.device)
+        weights = torch.from_numpy(batch.weights[mine] / mean_weight).float().to(group.device)
         with torch.autocast("cpu", torch.bfloat16, enabled=self._bfloat16):
-            logits = self._tower(x0)[:, 0].float()
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+            logits = self._tower(x0).float()
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(
+            logits, labels, weights, reduction="sum"
+        )
         (loss / len(batch)).backward()  # type: ignore[no-untyped-call]
         self._dense.step()
         self._dense.zero_grad()
@@ -77,7 +80,7 @@ def logits_of(model: Trained, rows: Examples) -> Floats:
     with torch.no_grad():
         vectors = (model.embeddings.vectors(chunk.codes) for chunk in rows.chunks(1024))
         logits = [model.tower.eval()(torch.from_numpy(x0).to(device)) for x0 in vectors]
-    return torch.cat(logits)[:, 0].cpu().numpy()
+    return torch.cat(logits).cpu().numpy()
 
 
 def _copy(model: Trained) -> Trained:
@@ -109,12 +112,12 @@ def run(
     """
     learner = Learner(model, recipe, group, anchored)
     average, best = _copy(model), _copy(model)
-    best_loss, stale = group.agreed(calibrated_loss(logits_of(best, valid), valid.labels)), 0
+    best_loss, stale = group.agreed(calibrated_loss(logits_of(best, valid), valid)), 0
     curve = []
     for checks, training_loss in enumerate(_half_epochs(learner, recipe, train), 1):
         learner.sparse.settle()
         _move(average, model, 4 / (checks + 3))  # so that the k-th snapshot weighs about k^3
-        loss = group.agreed(calibrated_loss(logits_of(average, valid), valid.labels))
+        loss = group.agreed(calibrated_loss(logits_of(average, valid), valid))
         curve.append((checks / 2, training_loss, loss))
         say("epoch {:4.1f}  training loss {:.4f}  validation loss {:.4f}".format(*curve[-1]))
         stale = 0 if loss < best_loss * (1 - _REAL_GAIN) else stale + 1
@@ -134,7 +137,10 @@ def _half_epochs(learner: Learner, recipe: Recipe, train: Spool) -> Iterator[flo
         loss = 0.0
         batches = train.shuffled(recipe.batch_rows, random)
         for batch in tracked(batches, f"Epoch {epoch}", len(train)):
-            loss, seen = loss + learner.learn(batch), seen + len(batch)
+            loss, seen = (
+                loss + learner.learn(batch, train.weights[0] / len(train)),
+                seen + len(batch),
+            )
             if seen == len(train) or (not since and 2 * seen >= len(train)):
                 yield loss / (seen - since)
                 loss, since = 0, seen

@@ -1,67 +1,138 @@
-"""Reads an item catalogue and encodes it for one model version."""
+"""Reads a table of items or users, and encodes it for one model's features."""
 
 import json
+from contextlib import ExitStack, closing
+from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..errors import DataError
+from ..features.batch import own_tokens
 from ..features.index import sorted_index
 from ..features.keys import MISSING
 from ..inputs.columns import ColumnReader
-from ..inputs.requests import RequestReader
-from ..model.version import ModelVersion
+from ..inputs.signature import Signature
+from ..model.predictor import Predictor
+from ..native.kernel import Ints
 from ..tables.arrays import conformed
-from ..tables.reader import Source, Table
-from .side_table import ITEMS, SUMMARY
+from ..tables.reader import RowBatch, Source, Table
+from .side_table import AS_READ, SUMMARY, TITLES, EncodedTable, EncodedTables, Role
 
 
-def build(source: Source, version: ModelVersion, folder: Path) -> None:
-    manifest, predictor = version.manifest, version.predictor
-    item = manifest.config.data.item
-    if item is None:
-        raise DataError("a catalogue is keyed by the model's item: train with `--item COLUMN`")
-    features = [feature for feature in manifest.features if not feature.context]
-    names = [feature.name for feature in features]
-    table = Table(source, expect=names)
-    table.require([item])
-    reader, schema = ColumnReader(features), pa.schema(table.types())
+class SideSources(NamedTuple):
+    catalog: Source | None = None
+    users: Source | None = None
 
-    nothing = RequestReader(features, names, None).from_python({"candidates": [{}]})
-    no_item = predictor.item_vectors(nothing.resolution.batch)
-    ids, states, vectors = [], [no_item.states], folder / "vectors.npy"
-    # The header is written again once the rows are counted; NumPy leaves room in it for that.
-    np.save(vectors, no_item.vectors)
-    with (
-        vectors.open("ab") as out,
-        (folder / ITEMS).open("wb") as raw,
-        pa.ipc.new_file(raw, schema) as as_read,
-    ):
-        for rows in table.batches(rows=8192):
+    def by_role(self) -> dict[Role, Source]:
+        pairs: list[tuple[Role, Source | None]] = [("item", self.catalog), ("user", self.users)]
+        return {role: source for role, source in pairs if source is not None}
+
+    def encoded(self, signature: Signature, predictor: Predictor | None = None) -> EncodedTables:
+        tables = {}
+        for role, source in self.by_role().items():
+            with TemporaryDirectory(prefix="crossrank-") as folder:
+                build(source, role, signature, predictor, Path(folder))
+                tables[role] = EncodedTable(Path(folder))
+        return EncodedTables(tables.get("item"), tables.get("user"))
+
+
+NO_SOURCES = SideSources()
+
+
+def open_side_table(source: Source, role: Role, key: str | None, expect: list[str]) -> Table:
+    if key is None:
+        raise DataError(
+            f"a {TITLES[role]} is keyed by the model's {role}: train with `--{role} COLUMN`"
+        )
+    table = Table(source, expect=[key, *expect])
+    table.require([key])
+    return table
+
+
+def build(
+    source: Source, role: Role, signature: Signature, predictor: Predictor | None, folder: Path
+) -> None:
+    """With `predictor`, items are embedded ahead, but for their times, whose ages go on growing."""
+    side = [each for each in signature.features if each.context == (role == "user")]
+    names, key = [each.name for each in side], signature.item if role == "item" else signature.user
+    table = open_side_table(source, role, key, names)
+    predictor = predictor if role == "item" else None
+    stored = [at for at, each in enumerate(side) if each.type == "time" or not predictor]
+    is_bag = np.array([side[at].is_bag for at in stored], np.bool_)
+    # With no clock and no context, a batch's keys are just the table's.
+    reader = ColumnReader(
+        Signature([each.model_copy(update={"context": False}) for each in side]), as_logged=True
+    )
+    schema, ids, token_count = pa.schema(table.types()), [], 0
+    with ExitStack() as stack:
+        out = {
+            name: stack.enter_context(closing(_ArrayFile(folder / f"{name}.npy")))
+            for name in ("cells", "tokens", *("vectors", "states") * bool(predictor))
+        }
+        as_read = stack.enter_context(
+            pa.ipc.new_file(stack.enter_context((folder / AS_READ).open("wb")), schema)
+        )
+        no_row = RowBatch({}, "", np.zeros(1))
+        for rows in chain([no_row], table.batches(rows=8192)):
             batch = reader.read(rows)
-            ids.append(batch.keys[:, names.index(item)].copy())
-            if (ids[-1] == MISSING).any():
-                raise DataError(f"{rows.place(int(ids[-1].argmin()))}: {item!r} is missing")
-            as_read.write(pa.record_batch(conformed(rows.columns, schema)))
-            embedded = predictor.item_vectors(batch)
-            out.write(embedded.vectors.data)
-            states.append(embedded.states)
+            if rows is not no_row:
+                ids.append(batch.keys[:, names.index(key or "")].copy())
+                if (ids[-1] == MISSING).any():
+                    raise DataError(f"{rows.place(int(ids[-1].argmin()))}: {key!r} is missing")
+                as_read.write(pa.record_batch(conformed(rows.columns, schema)))
+            cells = np.ascontiguousarray(batch.keys[:, stored])
+            token_count = out["tokens"].append(own_tokens(cells, is_bag, batch.tokens, token_count))
+            out["cells"].append(cells)
+            if predictor:
+                for name, array in predictor.item_vectors(batch)._asdict().items():
+                    out[name].append(array)
+    _write_index(folder, np.concatenate(ids), f"the {TITLES[role]}", key)
+    supplies = [name for name in names if name in table.columns]
+    wanted = signature.places()
+    summary = {
+        "supplies": supplies,
+        "lacks": [name for name in names if name in wanted and name not in supplies],
+        "stored": stored,
+        "is_bag": is_bag.tolist(),
+        "is_embedded": bool(predictor),
+    }
+    (folder / SUMMARY).write_text(json.dumps(summary))
 
-    hashes = np.concatenate(ids)
-    order = np.argsort(hashes, kind="stable")
-    if len(repeats := np.flatnonzero(np.diff(hashes[order]) == 0)):
+
+def _write_index(folder: Path, ids: Ints, title: str, key: str | None) -> None:
+    order = np.argsort(ids, kind="stable")
+    if len(repeats := np.flatnonzero(np.diff(ids[order]) == 0)):
         first, second = order[repeats[0] : repeats[0] + 2] + 1
-        raise DataError(f"the catalogue's rows {first} and {second} have the same {item!r}")
-    with vectors.open("r+b") as out:
-        header = np.lib.format.header_data_from_array_1_0(no_item.vectors)
-        header["shape"] = (len(hashes) + 1, no_item.vectors.shape[1])
-        np.lib.format.write_array_header_1_0(out, header)
-    keys, buckets = sorted_index(hashes[order])
+        raise DataError(f"{title}'s rows {first} and {second} have the same {key!r}")
+    keys, buckets = sorted_index(ids[order])
     np.save(folder / "keys", keys)
     np.save(folder / "buckets", buckets)
     np.save(folder / "places", (order + 1).astype(np.int32))
-    np.save(folder / "states", np.concatenate(states))
-    supplies = [name for name in names if name in table.columns]
-    lacks = [name for name in names if name not in supplies]
-    (folder / SUMMARY).write_text(json.dumps({"supplies": supplies, "lacks": lacks}))
+
+
+class _ArrayFile:
+    """A `.npy` file that is written in pieces, as a table may be larger than memory."""
+
+    def __init__(self, path: Path) -> None:
+        self._file, self._rows = path.open("wb"), 0
+        self._header: dict[str, Any] = {}
+
+    def append(self, array: np.ndarray) -> int:
+        """Returns how many rows it now has."""
+        if not self._header:
+            self._header = dict(np.lib.format.header_data_from_array_1_0(array))
+            np.lib.format.write_array_header_1_0(self._file, self._header)
+        self._file.write(array.tobytes())
+        self._rows += len(array)
+        return self._rows
+
+    def close(self) -> None:
+        with self._file:
+            if self._header:  # NumPy leaves room in a header for a longer first axis
+                self._file.seek(0)
+                shape = self._rows, *self._header["shape"][1:]
+                np.lib.format.write_array_header_1_0(self._file, self._header | {"shape": shape})

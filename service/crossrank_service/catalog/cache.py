@@ -1,4 +1,4 @@
-"""The encoded catalogue that a server's workers share.
+"""An encoded side table that a server's workers share.
 
 The first worker to need one has a child process build it, which keeps the reading out of every
 worker's memory and interpreter lock. The others wait, and map the same files.
@@ -10,26 +10,27 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from ..atomic import locked, stamp
 from ..errors import CrossrankError, DataError
 from ..model.version import ModelVersion
-from .side_table import ITEMS, Catalog
+from .side_table import AS_READ, TITLES, EncodedTable, Role
 
 
-class CatalogCache:
-    def __init__(self, file: Path, shared: Path) -> None:
-        self._file, self._folder = file, shared / "catalog"
+class TableCache:
+    def __init__(self, role: Role, file: Path, shared: Path) -> None:
+        self.role, self._file, self._folder = role, file, shared / role
         self._folder.mkdir(exist_ok=True)
-        self._opened: tuple[Path, Catalog] | None = None
+        self._opened: tuple[Path, EncodedTable] | None = None
         self._refused: Path | None = None
 
-    def open(self, version: ModelVersion) -> tuple[Catalog, str | None]:
-        """The file's items; or the last good file's, with the reason if that is news."""
+    def open(self, version: ModelVersion) -> tuple[EncodedTable, str | None]:
+        """The file's rows; or the last good file's, with the reason if that is news."""
         with locked(self._folder):
             edition = hashlib.sha256(repr(stamp(self._file)).encode()).hexdigest()[:16]
             wanted = self._folder / f"{edition}.{version.name}"
-            last_good = next(self._folder.glob(f"[!.]*/{ITEMS}"), None)
+            last_good = next(self._folder.glob(f"[!.]*/{AS_READ}"), None)
             refusal = None
             if wanted != self._refused or not last_good:
                 try:
@@ -43,27 +44,36 @@ class CatalogCache:
                 self._folder / f"{edition}.{version.name}", last_good, version
             ), refusal
 
-    def _open(self, folder: Path, source: Path, version: ModelVersion) -> Catalog:
+    def _open(self, folder: Path, source: Path, version: ModelVersion) -> EncodedTable:
         if self._opened and self._opened[0] == folder:
             return self._opened[1]
         if not folder.exists():
             draft = self._folder / ".draft"
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir()
-            command = [sys.executable, "-P", "-m", __name__, source, version.folder, draft]
+            command = [
+                sys.executable,
+                "-P",
+                "-m",
+                __name__,
+                self.role,
+                source,
+                version.folder,
+                draft,
+            ]
             built = subprocess.run(command, capture_output=True, errors="replace", check=False)  # type: ignore[arg-type]
             if built.returncode:
                 shutil.rmtree(draft)
                 cause = built.stderr.strip().rpartition("\n")[2] or f"status {built.returncode}"
-                raise DataError(f"the catalogue {self._file} cannot be used: {cause}")
+                raise DataError(f"the {TITLES[self.role]} {self._file} cannot be used: {cause}")
             for older in self._folder.glob("[!.]*"):
                 shutil.rmtree(older)
             draft.rename(folder)
-        self._opened = folder, Catalog(folder)
+        self._opened = folder, EncodedTable(folder)
         return self._opened[1]
 
 
-def _build(source: Path, bundle: Path, folder: Path) -> None:
+def _build(role: Any, source: Path, bundle: Path, folder: Path) -> None:
     import pyarrow as pa
 
     from .builder import build
@@ -71,14 +81,15 @@ def _build(source: Path, bundle: Path, folder: Path) -> None:
     os.nice(5)
     items = (
         pa.ipc.open_file(pa.memory_map(os.fsencode(source))).read_all()
-        if source.name == ITEMS
+        if source.name == AS_READ
         else source
     )
     try:
-        build(items, ModelVersion(bundle, "cpu", "fp32"), folder)
+        version = ModelVersion(bundle, "cpu", "fp32")
+        build(items, role, version.manifest.signature, version.predictor, folder)
     except (CrossrankError, OSError) as error:
         sys.exit(str(error))
 
 
 if __name__ == "__main__":
-    _build(*map(Path, sys.argv[1:]))
+    _build(sys.argv[1], *map(Path, sys.argv[2:]))

@@ -61,7 +61,7 @@ class FeatureBatch(msgspec.Struct, frozen=True, gc=False, eq=False):
 
     def tokens_of(self, keys: Ints) -> Ints:
         """The tokens of these lists or texts, end to end."""
-        return _own_tokens(keys.reshape(-1, 1).copy(), np.ones(1, np.bool_), self.tokens)
+        return own_tokens(keys.reshape(-1, 1).copy(), np.ones(1, np.bool_), self.tokens)
 
     def take(self, rows: slice | Ints | Mask) -> "FeatureBatch":
         """Some rows, in their order, with no more than the contexts and tokens that they use."""
@@ -71,8 +71,8 @@ class FeatureBatch(msgspec.Struct, frozen=True, gc=False, eq=False):
         contexts, keys, tokens = self.contexts[owners[is_new]], self.keys[rows], self.tokens
         if len(tokens):
             keys, split = keys.copy(), contexts.shape[1]
-            of_contexts = _own_tokens(contexts, self.is_bag[:split], tokens)
-            of_rows = _own_tokens(keys, self.is_bag[split:], tokens, len(of_contexts))
+            of_contexts = own_tokens(contexts, self.is_bag[:split], tokens)
+            of_rows = own_tokens(keys, self.is_bag[split:], tokens, len(of_contexts))
             tokens = np.concatenate([of_contexts, of_rows])
         context_of = is_new.cumsum(dtype=np.int32) - 1
         item_of = self.item_of[rows] if self.items else NO_ROWS
@@ -129,7 +129,7 @@ def count_tokens(keys: Ints, is_bag: Mask) -> int:
     return total
 
 
-def _own_tokens(keys: Ints, is_bag: Mask, tokens: Ints, first: int = 0) -> Ints:
+def own_tokens(keys: Ints, is_bag: Mask, tokens: Ints, first: int = 0) -> Ints:
     """A copy of the tokens that `keys` name. Their spans become its, as if it began at `first`."""
     out = np.empty(count_tokens(keys, is_bag), np.int64)
     _copy_tokens(keys, is_bag, tokens, first, out)

@@ -8,7 +8,7 @@ import numpy as np
 from ..native.kernel import Floats, Indices, Ints, kernel
 from ..native.memory import LANES, address, blend_lanes
 from .feature import Feature
-from .vocabulary import NO_ROW, Codes
+from .vocabulary import FIRST_ROW, NO_ROW, Codes
 
 
 @kernel
@@ -26,6 +26,30 @@ def blend(
         )
     for k in range(whole, dim):
         out[to + k] = a[i + k] * np.float32(wa) + b[j + k] * np.float32(wb)
+
+
+@kernel
+def part_of(at: int, share: float, part: int, rows: Indices, is_vector: bool) -> tuple[int, float]:
+    """One of the table rows that a code names, and its weight."""
+    if share < 1:
+        return at + part, share if part else 1 - share
+    if is_vector:
+        return FIRST_ROW + part, np.int32(rows[at + part]).view(np.float32) / math.sqrt(share)  # type: ignore[return-value]
+    return rows[at + part], 1 / math.sqrt(share)
+
+
+@kernel
+def _embed_vectors(
+    index: Indices, amount: Floats, rows: Indices, table: Floats, dim: int, out: Floats, width: int
+) -> None:
+    """As `_embed_column`, for a vector feature."""
+    for row in range(len(index)):
+        for part in range(max(int(amount[row]), 1) if index[row] != NO_ROW else 0):
+            at, weight = part_of(index[row], amount[row], part, rows, True)
+            if part:
+                blend(out, row * width, dim, out, row * width, 1.0, table, at * dim, weight)
+            else:
+                blend(out, row * width, dim, table, at * dim, weight, table, at * dim, 0.0)
 
 
 @kernel
@@ -56,7 +80,9 @@ def _embed(
     to, width = 0, len(out) // max(len(index), 1)
     for feature in range(len(plan)):
         own, dim = table[plan[feature, 0] :], plan[feature, 1]
-        if dim == 16:  # the usual width, as a constant: its loops unroll, which halves the time
+        if plan[feature, 2]:
+            _embed_vectors(index[:, feature], amount[:, feature], rows, own, dim, out[to:], width)
+        elif dim == 16:  # the usual width, as a constant: its loops unroll, which halves the time
             _embed_column(index[:, feature], amount[:, feature], rows, own, 16, out[to:], width)
         else:
             _embed_column(index[:, feature], amount[:, feature], rows, own, dim, out[to:], width)
@@ -71,13 +97,14 @@ class Embeddings:
         sizes = dims * [feature.rows for feature in features]
         self.features = features
         self.table = np.zeros(sizes.sum(), np.float32) if table is None else table.view(np.ndarray)
-        self.plan = np.stack([np.cumsum(sizes) - sizes, dims], axis=1)
-        """For each feature, where its table starts and its width."""
+        is_vector = [feature.type == "vector" for feature in features]
+        self.plan = np.stack([np.cumsum(sizes) - sizes, dims, is_vector], axis=1)
+        """For each feature, where its table starts, its width, and whether it is a vector."""
         self.width = int(dims.sum())
 
     def of(self, column: int) -> Floats:
         """One feature's table, as a view."""
-        start, dim = self.plan[column]
+        start, dim, _ = self.plan[column]
         return self.table[start : start + self.features[column].rows * dim].reshape(-1, dim)
 
     def fill(self, out: Floats, codes: Codes, columns: slice = slice(None)) -> Floats:

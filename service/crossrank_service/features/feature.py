@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from .formats import MISSING_SPELLINGS, NUMBER_FORMATS, PLAIN
 
-FeatureType = Literal["category", "number", "list", "text"]
+FeatureType = Literal["category", "number", "list", "text", "time", "vector"]
 Matching = Literal["caseless", "exact", "verbatim"]
 """Which spellings are one value.
 
@@ -44,7 +44,7 @@ class FeatureConfig(Frozen):
     def _suits_the_type(self) -> Self:
         suits = {
             "separator": ("list",),
-            "format": ("number",),
+            "format": ("number", "time"),
             "serve_as": ("category", "number"),
             "missing": ("category", "list", "text"),
             "case_sensitive": ("category", "list"),
@@ -68,6 +68,14 @@ class Feature(Frozen):
     missing: tuple[str, ...] = MISSING_SPELLINGS
     boolean: bool = False
     matching: Matching = "exact"
+    timezone: str | None = None
+    """For a time: the zone of values that name none. If it is not known, they are read as UTC."""
+    of_clock: Literal["hour", "weekday"] | None = None
+    """For a category that no input gives, as it is this part of the row's time."""
+    length: int = 0
+    """A vector's."""
+    last: int | None = None
+    """For a history: how many of a list's last items count."""
 
     dim: int = 0
     stacked: bool = False
@@ -75,11 +83,17 @@ class Feature(Frozen):
     known: int = 0
     """Values, list items or text tokens in the vocabulary."""
     knots: tuple[float, ...] = ()
-    """A number's quantiles, as asinh(x)."""
+    """A number's quantiles, as asinh(x), or a time's, as asinh(its age in seconds). For a vector,
+    each element's centre, and then each one's scale."""
 
     @property
     def is_bag(self) -> bool:
-        return self.type in ("list", "text")
+        """Whether its key is a span of tokens, and its vector a sum over them."""
+        return self.type in ("list", "text", "vector")
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.type in ("number", "time")
 
     @property
     def is_date(self) -> bool:
@@ -91,5 +105,5 @@ class Feature(Frozen):
 
     @property
     def rows(self) -> int:
-        """Rows of its embedding table: missing, unknown, then one for each value or knot."""
-        return 2 + self.known + len(self.knots)
+        """Rows of its embedding table: missing, unknown, then each value, knot or element."""
+        return 2 + (self.length or self.known + len(self.knots))

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from zoneinfo import ZoneInfo
 
 PLAIN, ISO = "1234.5", "iso"
 POINT_FORMATS, COMMA_FORMATS = (PLAIN, "1,234.5"), ("1234,5", "1.234,5")
@@ -14,7 +15,7 @@ BY_DECIMAL_MARK = {".": POINT_FORMATS[-1], ",": COMMA_FORMATS[-1]}
 """For each mark, the format that also takes separated thousands."""
 MISSING_SPELLINGS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan")
 
-_NOT_A_NUMBER = {each.casefold() for each in (*MISSING_SPELLINGS, "", "None", "NaT", "-")}
+_NOT_A_NUMBER = {each.casefold() for each in (*MISSING_SPELLINGS, "", "None", "NaT", "-", "--")}
 _DECORATION = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys("$€£¥"))
 _ACCOUNTANTS_MINUS = re.compile(r"\((.+)\)|(.+)-")
 _LONGEST = 400
@@ -32,19 +33,22 @@ def iso(seconds: float) -> str:
 
 
 @cache
-def reader(form: str) -> Callable[[str], float]:
+def reader(form: str, timezone: str | None = None) -> Callable[[str], float]:
     """Reads one format, dates as seconds since 1970. It raises ValueError for any other text."""
-    return _number_reader(form) if form in NUMBER_FORMATS else _date_reader(form)
+    return _number_reader(form) if form in NUMBER_FORMATS else _date_reader(form, timezone)
 
 
-def _date_reader(form: str) -> Callable[[str], float]:
+def _date_reader(form: str, timezone: str | None) -> Callable[[str], float]:
+    local = ZoneInfo(timezone) if timezone else UTC
+
     def read(text: str) -> float:
-        text = text.strip().removesuffix(" UTC")
+        text = text.strip()
+        text, zone = (text[:-4], UTC) if text.endswith(" UTC") else (text, local)
         # Python takes any character between a date and a time, so it would read epoch times too.
         if len(text) > _LONGEST or (form == ISO and text[:9].isdigit() and len(text) > 8):
             raise ValueError(text)
         when = datetime.fromisoformat(text) if form == ISO else datetime.strptime(text, form)
-        return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
+        return (when if when.tzinfo else when.replace(tzinfo=zone)).timestamp()
 
     return read
 

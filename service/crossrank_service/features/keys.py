@@ -4,13 +4,15 @@
 |--------------|--------------------------------------------------------------------|
 | missing      | `MISSING`                                                          |
 | category     | a hash of its canonical spelling                                   |
-| number       | its bits, plus 2                                                   |
-| list or text | a *span*: where its tokens start in their buffer, and their number |
+| number, time | its bits, plus 2                                                   |
+| list, text   | a *span*: where its tokens start in their buffer, and their number |
+| vector       | a span, whose tokens are the bits of its elements                  |
 
 These kernels apply `values.py` to the common spellings. For any other they give `DEFERRED`, and
 the caller brings the value back as `values.canonical` spells it.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,22 +21,27 @@ import numpy as np
 from ..native.kernel import Doubles, Indices, Ints, kernel
 from ..native.memory import address, bits_of, byte_at, float_of, set_word
 from .feature import BOOLEANS, Feature
+from .formats import ISO
 from .hashing import hash_bytes, hash_text
 from .text import letter_table, text_tokens
+from .times import FEWEST_SECONDS, from_epoch, from_iso, zone_table
 from .unicode import form_table, normalise, normalise_in_place
 from .values import LARGEST, MAX_BAG_BYTES
 
 DEFERRED, ABSENT, MISSING = -1, 0, 1
 """No value has one of these keys. An `ABSENT` value was not sent, or is in a side table."""
-CATEGORY, NUMBER, LIST, TEXT = range(4)
+CATEGORY, NUMBER, LIST, TEXT, VECTOR = range(5)
 KINDS = {"category": CATEGORY, "number": NUMBER, "list": LIST, "text": TEXT}
+KINDS |= {"time": NUMBER, "vector": VECTOR}
 SPAN_SHIFT = 16
 """A span is `2 + (start << SPAN_SHIFT | count)`. `MAX_BAG_BYTES` keeps the count in its bits."""
 
 # A feature's row of `Rules.features`: these, then (spelling's hash, key) pairs up to a zero.
-KIND, _MATCHING, SEPARATOR, _DECIMAL_MARK, _ALIAS_LENGTHS, _ALIASES = range(6)
+KIND, _MATCHING, SEPARATOR, MOST_TOKENS, _DECIMAL_MARK, _ALIAS_LENGTHS, _ALIASES = range(7)
 _MATCHINGS = {"exact": 0, "caseless": 1, "verbatim": 2}
-_VERBATIM, _A_DATE = _MATCHINGS["verbatim"], 0
+_VERBATIM = _MATCHINGS["verbatim"]
+_A_DATE, _AN_ISO_TIME = range(2)
+"""In place of a decimal mark."""
 
 
 class Rules(NamedTuple):
@@ -43,9 +50,12 @@ class Rules(NamedTuple):
     features: Ints
     forms: Indices
     letters: Indices
+    zone: Ints
 
 
 def make_rules(features: Sequence[Feature]) -> Rules:
+    """The times among `features` have one zone."""
+    zone = next((each.timezone for each in features if each.timezone), None)
     rows = list(map(_rule, features))
     width = max(map(len, rows)) + 1
     has_text = any(feature.type == "text" for feature in features)
@@ -53,23 +63,27 @@ def make_rules(features: Sequence[Feature]) -> Rules:
         np.array([row + [0] * (width - len(row)) for row in rows], np.int64),
         form_table(),
         letter_table() if has_text else np.zeros(0, np.int32),
+        zone_table(zone),
     )
 
 
 def _rule(feature: Feature) -> list[int]:
     # A number is never normalised here: whatever is more than digits is deferred.
-    matching = "verbatim" if feature.type == "number" else feature.matching
+    matching = "verbatim" if feature.is_numeric else feature.matching
     aliases = {} if matching == "verbatim" else {"-0": hash_text("0")}
     if feature.boolean:
         aliases |= {spelling: hash_text(truth) for spelling, truth in BOOLEANS.items()}
-    is_nan = {"NaN", "nan"} if feature.type == "number" else set()
+    is_nan = {"NaN", "nan"} if feature.is_numeric else set()
     aliases |= {spelling: MISSING for spelling in feature.missing if spelling not in is_nan}
     aliases = {normalise(spelling, matching): key for spelling, key in aliases.items()}
+    mark = _A_DATE if feature.is_date else ord(feature.format[-2])
+    mark = _AN_ISO_TIME if (feature.type, feature.format) == ("time", ISO) else mark
     return [
         KINDS[feature.type],
         _MATCHINGS[matching],
         ord(normalise(feature.separator, matching)),
-        _A_DATE if feature.is_date else ord(feature.format[-2]),
+        feature.length or feature.last or 1 << SPAN_SHIFT,
+        mark,
         sum({1 << min(len(spelling.encode()), 62) for spelling in aliases}),
         *(each for spelling, key in aliases.items() for each in (hash_text(spelling), key)),
     ]
@@ -125,7 +139,10 @@ def canonical_number_key(number: float) -> int:
 @kernel
 def number_key(number: float, rules: Ints, feature: int) -> int:
     """A date's number is deferred, as its digits may be in the feature's format."""
-    is_plain = rules[feature, _DECIMAL_MARK] != _A_DATE and abs(number) <= LARGEST
+    mark = rules[feature, _DECIMAL_MARK]
+    if mark == _AN_ISO_TIME:
+        number = from_epoch(number) if number >= FEWEST_SECONDS else math.nan
+    is_plain = mark != _A_DATE and abs(number) <= LARGEST
     return canonical_number_key(number) if is_plain else DEFERRED
 
 
@@ -157,9 +174,33 @@ def _decimal_key(start: int, end: int, mark: int) -> int:
 
 
 @kernel
+def _spelled_number_key(start: int, end: int, rules: Rules, feature: int) -> int:
+    mark = rules.features[feature, _DECIMAL_MARK]
+    if mark != _AN_ISO_TIME:
+        return DEFERRED if mark == _A_DATE else _decimal_key(start, end, mark)
+    seconds = from_iso(start, end, rules.zone)
+    if not math.isnan(seconds):
+        return canonical_number_key(seconds)
+    key = _decimal_key(start, end, ord("."))
+    return key if key == DEFERRED else number_key(key_number(key), rules.features, feature)
+
+
+@kernel
 def span_key(start: int, end: int) -> int:
     """The key of `tokens[start:end]`."""
     return 2 + (start << SPAN_SHIFT | end - start) if end > start else MISSING
+
+
+@kernel
+def list_key(start: int, end: int, rules: Ints, feature: int) -> int:
+    """`span_key`, of no more than the last items that count."""
+    return span_key(max(start, end - rules[feature, MOST_TOKENS]), end)
+
+
+@kernel
+def element_token(number: float) -> int:
+    """A vector's element, as a float32, so that it is the same from a column of either width."""
+    return bits_of(np.float64(np.float32(number)) + 0.0)
 
 
 @kernel
@@ -201,6 +242,8 @@ def string_key(
     """
     table = rules.features
     kind = table[feature, KIND]
+    if kind == VECTOR:
+        return MISSING if start == end else DEFERRED, used
     if not is_canonical:
         if kind == LIST and start < end and byte_at(start) == ord("["):
             return DEFERRED, used
@@ -209,13 +252,12 @@ def string_key(
             return DEFERRED, used
     if kind == LIST:
         after = add_items(start, end, table, feature, tokens, used)
-        return span_key(used, after), after
+        return list_key(used, after, table, feature), after
     key = _category_key(start, end, table, feature)
     if kind == CATEGORY or key == MISSING:
         return key, used
     if kind == NUMBER:
-        mark = table[feature, _DECIMAL_MARK]
-        return DEFERRED if mark == _A_DATE else _decimal_key(start, end, mark), used
+        return _spelled_number_key(start, end, rules, feature), used
     buffer = address(tokens)
     after = (text_tokens(start, end, rules.letters, buffer + 8 * used) - buffer) >> 3
     return span_key(used, after), after

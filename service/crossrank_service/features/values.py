@@ -14,14 +14,14 @@ import msgspec
 
 from .feature import Feature
 from .formats import ISO, PLAIN, POINT_FORMATS, is_blank, reader
+from .times import DAY, LAST_SECONDS, from_epoch
 from .unicode import normalise
 
 MAX_BAG_BYTES = 16_384
 LARGEST = 1e300
 """Numbers beyond this count as this, which keeps their arithmetic finite."""
-_FIRST_DAY_SECONDS, _LAST_SECONDS = 86_400, 1e11
-"""A date may come as seconds since 1970. Fewer than a day's are more likely a spreadsheet's count
-of days, and more than these, which reach the year 5138, are more likely milliseconds."""
+MAX_VECTOR_LENGTH = 4096
+LARGEST_ELEMENT = 1e30
 
 _ESCAPE = r"""\\[\\'"nrtxuU]"""
 _ITEM = re.compile(
@@ -30,6 +30,9 @@ _ITEM = re.compile(
 )
 _WORDS = {"None": None, "nan": None, "True": True, "False": False}
 _BROKEN_ARRAY = re.compile(r"""\[(?:\s*['"]|[^]]*$)""")
+BETWEEN_NUMBERS = re.compile(r"\s*[,;|]\s*|\s+")
+
+Canonical = bytes | float | list[float] | None
 
 
 class UnreadableError(ValueError):
@@ -44,17 +47,21 @@ class UnreadableError(ValueError):
         super().__init__(f"{shown if len(shown) < 60 else shown[:57] + '...'} {problem}")
 
 
-def canonical(feature: Feature, value: Any, finite: bool = False) -> bytes | float | None:
-    """`value` as its key is made from it: a number, normalised UTF-8, or None if it is missing.
+def canonical(feature: Feature, value: Any, finite: bool = False) -> Canonical:
+    """`value` as its key is made from it: normalised UTF-8, numbers, or None if it is missing.
 
     NaN is missing and infinity is the largest number, as files use them, unless `finite`.
     """
     if value is None:
         return None
-    if feature.type == "number":
+    if feature.is_numeric:
         return number(feature, value, finite)
+    if feature.type == "vector":
+        return vector(feature, value, finite)
     if feature.type == "list":
         text = feature.separator.join(map(spell, items(feature, value)))
+        if feature.last and len(text) > MAX_BAG_BYTES // 4:  # a history is cut, and never refused
+            text = feature.separator.join(text.split(feature.separator)[-2 * feature.last :])
     else:
         text = spell(value)
     try:
@@ -71,12 +78,14 @@ def canonical(feature: Feature, value: Any, finite: bool = False) -> bytes | flo
 
 
 def plain_value(feature: Feature, value: Any) -> Any:
-    """`value` as a number, a text or a list of texts, with the same key."""
+    """`value` as a number, a text or a list, with the same key."""
     if value is None or feature.is_date:
         return value
-    if feature.type == "number":
-        return number(feature, value)
-    return list(map(spell, items(feature, value))) if feature.type == "list" else spell(value)
+    if feature.type in ("number", "vector"):
+        return canonical(feature, value)
+    if feature.type == "list":
+        return list(map(spell, items(feature, value)))[-2 * (feature.last or 0) :]
+    return spell(value)
 
 
 def spell(value: object) -> str:
@@ -103,14 +112,14 @@ def spell(value: object) -> str:
 
 def number(feature: Feature, value: Any, finite: bool = False) -> float | None:
     """By the feature's format, or else as plain JSON or, for a date, as ISO."""
-    if isinstance(value, str) and is_blank(value):
+    if isinstance(value, str) and (is_blank(value) or value.strip() in feature.missing):
         if value.strip().casefold() != "nan":
             return None
         found = math.nan
     elif isinstance(value, bool) or not isinstance(value, str | int | float):
         raise UnreadableError(value, f"is not a {'date' if feature.is_date else 'number'}")
     elif feature.is_date:
-        found = _date(feature.format, value)
+        found = _date(feature, value)
     elif isinstance(value, str):
         found = _number(feature.format, value)
     else:
@@ -130,23 +139,49 @@ def _number(form: str, text: str) -> float:
     raise UnreadableError(text, f'is not a number in the form "{form}"')
 
 
-def _date(form: str, value: str | float) -> float:
+def _date(feature: Feature, value: str | float) -> float:
     if isinstance(value, float) and math.isnan(value):
         return value
     text = value if isinstance(value, str) else spell(value) if abs(value) < 2**53 else ""
-    for each in (form, ISO):
+    for each in (form := feature.format, ISO):
         try:
-            return reader(each)(text)
+            return reader(each, feature.timezone)(text)
         except ValueError:
             continue
-    with suppress(ValueError):
-        seconds = _number(PLAIN, text)
-        if not 0 < abs(seconds) < _FIRST_DAY_SECONDS and abs(seconds) < _LAST_SECONDS:
+    # Less than a day's seconds are more likely a spreadsheet's count of days.
+    with suppress(ValueError, OverflowError):
+        seconds = _number(PLAIN, value) if isinstance(value, str) else float(value)
+        seconds = from_epoch(seconds) if feature.type == "time" else seconds
+        if not 0 < abs(seconds) < DAY and abs(seconds) < LAST_SECONDS:
             return seconds
     stored = "" if form == ISO else f'in the form "{form}", '
     raise UnreadableError(
         value, f'is not a date {stored}as ISO ("2026-05-20 14:30") or as seconds since 1970'
     )
+
+
+def vector(feature: Feature, value: Any, finite: bool = False) -> list[float] | None:
+    """An array of numbers, or such an array as text, with or without its brackets and commas."""
+    if isinstance(value, str):
+        inner = value.strip().strip("[](){}").strip()
+        parts = BETWEEN_NUMBERS.split(inner, feature.length) if not is_blank(inner) else []
+    elif isinstance(value, list):
+        parts = value
+    else:
+        parts = [value]
+    if not parts:
+        return None
+    if len(parts) != feature.length:
+        raise UnreadableError(value, f"is not a vector of {feature.length} numbers")
+    try:
+        numbers = [math.nan if each is None else float(each) for each in parts]
+    except (ValueError, TypeError, OverflowError):
+        raise UnreadableError(value, f"is not a vector of {feature.length} numbers") from None
+    if not finite and all(map(math.isnan, numbers)):
+        return None
+    if not all(abs(each) <= LARGEST_ELEMENT for each in numbers):
+        raise UnreadableError(value, "has an element that is not a finite number")
+    return numbers
 
 
 def items(feature: Feature, value: Any) -> list[Any]:
@@ -156,7 +191,9 @@ def items(feature: Feature, value: Any) -> list[Any]:
     """
     if isinstance(value, list):
         return value
-    if not (isinstance(value, str) and value.startswith("[")) or len(value) > 4 * MAX_BAG_BYTES:
+    if not (isinstance(value, str) and value.startswith("[")):
+        return [value]
+    if len(value) > 4 * MAX_BAG_BYTES and not feature.last:
         return [value]
     with suppress(ValueError, RecursionError):
         return msgspec.json.decode(value)  # type: ignore[no-any-return]

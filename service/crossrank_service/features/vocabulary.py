@@ -8,6 +8,9 @@ A code is an `index` and an `amount`:
 | under 1       | rows `index` and `index + 1`, blended (a number)            |
 | 1 or more     | the sum of `amount` rows, listed in `rows` from `index` on, |
 |               | over the root of `amount`: as large as one row, on average  |
+
+A vector's `amount` is its length, and `rows` has the float32 bits of a weight for each of its
+table's rows from `FIRST_ROW` on, in place of their numbers.
 """
 
 import math
@@ -23,9 +26,11 @@ from ..native.memory import float_of
 from .batch import FeatureBatch, count_tokens
 from .feature import Feature
 from .index import bucket_count, find, prefetch_key, sorted_index
-from .keys import ABSENT, CATEGORY, KINDS, MISSING, NUMBER, key_number, key_span
+from .keys import ABSENT, CATEGORY, KINDS, MISSING, NUMBER, VECTOR, key_number, key_span
 
 NO_ROW, MISSING_ROW, UNKNOWN_ROW, FIRST_ROW = -1, 0, 1, 2
+_FARTHEST = 8.0
+"""A vector's element counts as no more than this many standard deviations from its centre."""
 # A feature's row of the plan. The last two say where its part of each array starts.
 _KIND, _SIZE, _FIRST_KEY, _FIRST_BUCKET = range(4)
 
@@ -46,6 +51,15 @@ class Codes(NamedTuple):
         place = np.arange(max(count.max(), 1))
         listed = np.append(self.rows, 0).take(index + place, mode="clip")
         return np.where(place < np.maximum(count, 1), np.where(count > 0, listed, index), -1)
+
+    def weights(self, column: int, length: int) -> Floats:
+        """A vector feature's share of each row of its table, [rows, 2 + length]."""
+        index, is_there = self.index[:, column], self.amount[:, column] > 0
+        weights = np.zeros((len(index), FIRST_ROW + length), np.float32)
+        listed = self.rows[index[is_there, None] + np.arange(length)].view(np.float32)
+        weights[is_there, FIRST_ROW:] = listed / np.float32(length**0.5)
+        weights[~is_there, index[~is_there]] = 1
+        return weights
 
     def states(self) -> NDArray[np.uint8]:
         """[rows, features]: `MISSING_ROW`, `UNKNOWN_ROW`, or `FIRST_ROW` for a known value."""
@@ -96,6 +110,16 @@ def _look_up(
             elif kind == NUMBER:
                 at, share = _between_knots(key, known, size)
                 at += FIRST_ROW
+            elif kind == VECTOR:
+                first, last = key_span(key)
+                at, share = used, last - first
+                for each in range(
+                    last - first
+                ):  # `known` has each element's centre, then its scale
+                    offset = float_of(tokens[first + each]) - float_of(known[each])
+                    weight = offset * float_of(known[last - first + each])
+                    rows[used] = np.float32(min(max(weight, -_FARTHEST), _FARTHEST)).view(np.int32)
+                    used += 1
             else:
                 at = used
                 first, last = key_span(key)
@@ -119,7 +143,7 @@ class Vocabulary:
         self.arrays: list[np.ndarray] = [self._keys, self._buckets]
         plan, start, first_bucket = [], 0, 0
         for feature in features:
-            size = feature.rows - FIRST_ROW
+            size = feature.known + len(feature.knots)
             plan.append((KINDS[feature.type], size, start, first_bucket))
             start += size + 1
             first_bucket += bucket_count(feature.known)

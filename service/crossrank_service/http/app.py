@@ -115,9 +115,22 @@ def create_app(settings: Settings, shared: Path) -> FastAPI:
 
 
 def _card(name: str, servable: Servable) -> dict[str, Any]:
-    version, catalog = servable.version, servable.catalog
+    version, (catalog, users) = servable.version, servable.tables
     manifest = version.manifest
-    shown = {"name", "type", "context", "serve_as", "format", "matching", "dim", "known"}
+    shown = {
+        "name",
+        "type",
+        "context",
+        "serve_as",
+        "format",
+        "matching",
+        "timezone",
+        "of_clock",
+        "length",
+        "last",
+        "dim",
+        "known",
+    }
     return {
         "name": name,
         "version": version.name,
@@ -126,11 +139,16 @@ def _card(name: str, servable: Servable) -> dict[str, Any]:
         "synthetic": manifest.config.data.synthetic,
         "model": manifest.config.model.model_dump(),
         "metrics": manifest.metrics,
+        "labels": manifest.config.data.labels,
+        "user": manifest.config.data.user,
+        "time": manifest.clock
+        and manifest.clock.model_dump(include={"name", "type", "context", "format", "timezone"}),
+        "users": users and {"users": users.size, "lacks": users.lacks},
         "item": manifest.config.data.item,
         "features": [feature.model_dump(include=shown) for feature in manifest.features],
         "catalog": catalog and {"items": catalog.size, "lacks": catalog.lacks},
         "reading": manifest.config.data.model_dump(
-            include=set(Reading.model_fields), exclude_none=True
+            include={*Reading.model_fields, "impressions", "per_request"}, exclude_defaults=True
         ),
         "example": manifest.example,
     }

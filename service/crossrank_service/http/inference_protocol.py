@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 from urllib.parse import unquote
 
@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import MalformedError, RequestError, UnknownModelError
 from ..inputs.requests import Query, explain_json_error
 from ..inputs.tensors import Tensor, read_tensors
+from ..model.predictor import named
 from ..model.version import ModelVersion
 from ..serving.batcher import Scores
 from ..serving.servable import Servable
@@ -62,17 +63,24 @@ def check_model(own_name: str, served: ModelVersion, name: str, version: str) ->
 
 
 def metadata(name: str, version: ModelVersion) -> dict[str, Any]:
+    signature = version.manifest.signature
     inputs = [
-        {"name": each.name, "datatype": "FP64" if each.type == "number" else "BYTES", "shape": [-1]}
-        for each in version.manifest.features
-        if each.serve_as is None
+        {
+            "name": name,
+            "datatype": "FP64" if field.type in ("number", "vector") else "BYTES",
+            "shape": [-1, field.length] if field.length else [-1],
+        }
+        for name, field in ((name, signature.fields[at]) for name, at in signature.places().items())
     ]
     return {
         "name": name,
         "versions": [version.name],
         "platform": "onnxruntime_onnx",
         "inputs": inputs,
-        "outputs": [{"name": "probability", "datatype": "FP32", "shape": [-1]}],
+        "outputs": [
+            {"name": each, "datatype": "FP32", "shape": [-1]}
+            for each in named(dict.fromkeys(signature.labels))
+        ],
     }
 
 
@@ -80,11 +88,12 @@ class InferExchange(Exchange):
     name: str = ""
     """The model's."""
     echoed_id: str | None = None
-    in_binary: bool = False
+    outputs: Sequence[tuple[str, bool]] = ()
+    """Each output that was asked for, and whether in binary."""
 
     error_keys = ("error", "detail")
 
-    def read(self, servable: Servable, with_sources: bool) -> Query:
+    def read(self, servable: Servable, traced: bool) -> Query:
         route = INFER_ROUTE.match(self.request.url)
         assert route
         check_model(self.name, servable.version, unquote(route[1]), unquote(route[2] or b""))
@@ -99,28 +108,34 @@ class InferExchange(Exchange):
             raise RequestError(str(explain_json_error(body[:length], error))) from None
 
         self.echoed_id = infer.id
-        self.in_binary = bool(infer.parameters and infer.parameters.binary_data_output)
-        for output in infer.outputs or ():
-            if output.name != "probability":
-                raise RequestError("the only output is 'probability'")
-            if output.parameters and output.parameters.binary_data is not None:
-                self.in_binary = output.parameters.binary_data
-        return read_tensors(servable.reader, _tensors(infer, body[length:]), with_sources)
+        names = list(named(dict.fromkeys(servable.predictor.labels)))
+        by_default, in_binary = bool(infer.parameters and infer.parameters.binary_data_output), {}
+        for output in infer.outputs or map(_Output, names):
+            if output.name not in names:
+                raise RequestError(f"the only output is {' or '.join(map(repr, names))}")
+            own = output.parameters.binary_data if output.parameters else None
+            in_binary[output.name] = by_default if own is None else own
+        self.outputs = list(in_binary.items())
+        return read_tensors(servable.reader, _tensors(infer, body[length:]), traced)
 
     def prepare(self, servable: Servable, query: Query, scores: Scores) -> None:
-        values = scores[servable.predictor.label]
-        data = np.array(values, "<f4").tobytes() if self.in_binary else b""
-        output: dict[str, Any] = {"name": "probability", "datatype": "FP32", "shape": [len(values)]}
-        output |= (
-            {"parameters": {"binary_data_size": len(data)}} if self.in_binary else {"data": values}
-        )
+        outputs, data, by_name = [], b"", named(scores)
+        for name, in_binary in self.outputs:
+            values = by_name[name]
+            how = (
+                {"parameters": {"binary_data_size": 4 * len(values)}}
+                if in_binary
+                else {"data": values}
+            )
+            outputs.append({"name": name, "datatype": "FP32", "shape": [len(values)], **how})
+            data += np.array(values, "<f4").tobytes() if in_binary else b""
         answer: dict[str, Any] = {"model_name": self.name, "model_version": servable.version.name}
-        answer |= {"outputs": [output]} | ({} if self.echoed_id is None else {"id": self.echoed_id})
+        answer |= {"outputs": outputs} | ({} if self.echoed_id is None else {"id": self.echoed_id})
         if query.resolution.absent:
             answer["parameters"] = {"absent": ",".join(query.resolution.absent)}
         head = encode_json(answer)
         self.body = head + data
-        if self.in_binary:
+        if any(in_binary for _, in_binary in self.outputs):
             self.headers = b"content-type: application/octet-stream\r\n%b: %d\r\n" % (
                 _LENGTH_HEADER,
                 len(head),

@@ -58,8 +58,8 @@ class Exchange(msgspec.Struct, gc=False):
             self.fail(errors.ScoringError("internal error"))
         request.body = b""
 
-    def read(self, servable: Servable, with_sources: bool) -> Query:
-        return servable.reader.from_json(self.request.body, with_sources)
+    def read(self, servable: Servable, traced: bool) -> Query:
+        return servable.reader.from_json(self.request.body, traced)
 
     def prepare(self, servable: Servable, query: Query, scores: Scores) -> None:
         self.body = encode_json(rank(servable, query, scores))

@@ -4,7 +4,7 @@ A cell means what its JSON value does (`tables.arrays.values_of`). The common co
 shorter way to the same keys, and whatever that defers goes the long way.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -17,9 +17,10 @@ from ..errors import DataError
 from ..features.batch import NO_TOKENS, FeatureBatch
 from ..features.feature import Feature
 from ..features.formats import ISO, POINT_FORMATS
-from ..features.keys import DEFERRED, MISSING, Rules, key_numbers, string_key
+from ..features.keys import DEFERRED, MISSING, SPAN_SHIFT, Rules, key_numbers, string_key
+from ..features.times import FEWEST_SECONDS, from_epoch, from_local, zone_table
 from ..features.unicode import PADDING
-from ..features.values import LARGEST, UnreadableError, plain_value
+from ..features.values import LARGEST, LARGEST_ELEMENT, UnreadableError, plain_value
 from ..native.kernel import Doubles, Indices, Ints, kernel
 from ..native.memory import address
 from ..tables.arrays import JSON, as_text, contents, is_list, offsets_of, values_of, with_items
@@ -27,6 +28,8 @@ from ..tables.cells import widened
 from ..tables.reader import RowBatch
 from .packed import KeyMaker, moved
 from .resolution import Given, Resolver
+from .side_table import NO_SIDE_TABLES, SideTables
+from .signature import Signature
 
 _UNREADABLE = pa.ArrowException, msgspec.DecodeError, OverflowError, ValueError
 
@@ -34,19 +37,25 @@ _UNREADABLE = pa.ArrowException, msgspec.DecodeError, OverflowError, ValueError
 class ColumnReader:
     """A feature whose column the rows lack is missing."""
 
-    def __init__(self, features: Sequence[Feature], as_logged: bool = False) -> None:
-        """`as_logged` reads the features that have `serve_as` too, as training does."""
-        self._maker = KeyMaker(features, finite=False)
-        self._fixed = {} if as_logged else self._maker.fixed_keys()
-        self._resolver = Resolver(features, self._fixed)
+    def __init__(
+        self,
+        signature: Signature,
+        side_tables: SideTables = NO_SIDE_TABLES,
+        as_logged: bool = False,
+    ) -> None:
+        """`as_logged` takes rows as training does: without `serve_as` or this machine's clock."""
+        self._maker = KeyMaker(signature.fields, finite=False)
+        self.places = signature.places(as_logged)
+        fixed = {} if as_logged else self._maker.fixed_keys()
+        self._resolver = Resolver(signature, fixed, side_tables, as_logged, leaves_out=False)
 
     def read(self, rows: RowBatch) -> FeatureBatch:
-        features = self._maker.features
-        by_column = np.zeros((len(features) + 1, 1 + len(rows)), np.int64)
+        fields = self._maker.features
+        by_column = np.zeros((len(fields), 1 + len(rows)), np.int64)
         tokens, used = [NO_TOKENS], 0
-        for at, feature in enumerate(features):
-            if feature.name in rows.columns and at not in self._fixed:
-                with located(rows, feature) as column:
+        for name, at in self.places.items():
+            if name in rows.columns:
+                with located(rows, feature := fields[at]) as column:
                     keys, own = column_keys(self._maker, at, column)
                 by_column[at, 1:] = moved(keys, used) if feature.is_bag else keys
                 tokens.append(own)
@@ -89,7 +98,7 @@ def located(rows: RowBatch, feature: Feature) -> Iterator[pa.Array]:
     except UnreadableError as error:
         option = "date_format" if feature.is_date else "decimal"
         hint = f"; for a file in another form, set `{option}` under [data] in its --config"
-        is_format = feature.type == "number" and "in the form" in str(error)
+        is_format = feature.is_numeric and "in the form" in str(error)
         place = f"{rows.place(error.row)}, column {feature.name!r}"
         raise DataError(f"{place}: {error}{hint * is_format}") from None
     except _UNREADABLE as error:
@@ -130,7 +139,9 @@ def column_keys(maker: KeyMaker, at: int, column: pa.Array) -> tuple[Ints, Ints]
     keys, tokens = np.full(len(column), DEFERRED), NO_TOKENS
     if (text := _as_strings(column, feature)) is not None:
         keys, tokens = _string_keys(text, maker.rules, at, feature.is_bag)
-    if feature.type == "number" and len(deferred := np.flatnonzero(keys == DEFERRED)):
+    elif feature.type == "vector" and is_list(column):
+        keys, tokens = _vector_keys(column, feature.length)
+    if feature.is_numeric and len(deferred := np.flatnonzero(keys == DEFERRED)):
         numbers = _as_numbers(
             column if len(deferred) == len(keys) else column.take(deferred), feature
         )
@@ -167,7 +178,7 @@ def _is_spelled_by_arrow(kind: pa.DataType) -> bool:
 def _as_strings(column: pa.Array, feature: Feature) -> pa.Array | None:
     if pa.types.is_string(column.type):
         return column
-    if feature.type != "number" and _is_spelled_by_arrow(column.type):
+    if not feature.is_numeric and _is_spelled_by_arrow(column.type):
         return column.cast(pa.string())
     if feature.type == "list" and is_list(column) and _is_spelled_by_arrow(column.type.value_type):
         items = with_items(column, column.flatten().cast(pa.string()).fill_null(""))
@@ -178,15 +189,15 @@ def _as_strings(column: pa.Array, feature: Feature) -> pa.Array | None:
 
 def _as_numbers(column: pa.Array, feature: Feature) -> Doubles | None:
     """Where Arrow reads the column as the value rule does. NaN leaves a cell to that rule."""
-    kind, as_dates = column.type, [pa.timestamp("us"), pa.timestamp("us", "UTC")]
+    kind = column.type
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return _seconds(column, feature) if feature.is_date else None
     if feature.is_date:
-        is_iso = pa.types.is_string(kind) and feature.format == ISO
-        for target in (
-            as_dates if is_iso or pa.types.is_timestamp(kind) or pa.types.is_date(kind) else ()
-        ):
-            with suppress(pa.ArrowInvalid):
-                micros = column.cast(options=pc.CastOptions(target, allow_time_truncate=True))
-                return micros.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6  # type: ignore[no-any-return]
+        is_number = pa.types.is_integer(kind) or kind == pa.float64()
+        if is_number and (feature.type, feature.format) == ("time", ISO):
+            numbers = column.cast(pa.float64(), safe=False).fill_null(np.nan).to_numpy().copy()
+            _from_epochs(numbers)
+            return numbers  # type: ignore[no-any-return]
     elif pa.types.is_floating(kind):
         return widened(column.to_numpy(zero_copy_only=False))
     elif pa.types.is_integer(kind) or (
@@ -195,6 +206,40 @@ def _as_numbers(column: pa.Array, feature: Feature) -> Doubles | None:
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
     return None
+
+
+def _seconds(column: pa.Array, feature: Feature) -> Doubles:
+    to_micros = pc.CastOptions(pa.timestamp("us"), allow_time_truncate=True)
+    micros = column.cast(options=to_micros).cast(pa.int64()).fill_null(0).to_numpy()
+    zone = zone_table(None if getattr(column.type, "tz", None) else feature.timezone)
+    _from_locals(micros, zone, seconds := np.empty(len(micros)))
+    return seconds
+
+
+@kernel
+def _from_locals(micros: Ints, zone: Ints, out: Doubles) -> None:
+    for row in range(len(out)):
+        out[row] = from_local(micros[row], zone)
+
+
+@kernel
+def _from_epochs(numbers: Doubles) -> None:
+    for row in range(len(numbers)):
+        numbers[row] = from_epoch(numbers[row]) if numbers[row] >= FEWEST_SECONDS else np.nan
+
+
+def _vector_keys(lists: pa.Array, length: int) -> tuple[Ints, Ints]:
+    keys, kind = np.full(len(lists), DEFERRED), lists.type.value_type
+    if not (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
+        return keys, NO_TOKENS
+    rows = np.flatnonzero(pc.list_value_length(lists).fill_null(0).to_numpy() == length)
+    numbers = lists.take(rows).flatten().to_numpy(zero_copy_only=False)
+    numbers = (widened(numbers) if numbers.dtype == np.float16 else numbers).reshape(-1, length)
+    is_plain = (np.abs(numbers) <= LARGEST_ELEMENT).all(axis=1)
+    keys[rows[is_plain]] = 2 + (length * np.arange(is_plain.sum()) << SPAN_SHIFT | length)
+    return keys, (numbers[is_plain].astype(np.float32).astype(np.float64) + 0.0).view(
+        np.int64
+    ).ravel()
 
 
 def _string_keys(text: pa.Array, rules: Rules, at: int, is_bag: bool) -> tuple[Ints, Ints]:

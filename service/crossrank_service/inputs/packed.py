@@ -19,11 +19,15 @@ from ..features.keys import (
     KIND,
     LIST,
     MISSING,
+    MOST_TOKENS,
     NUMBER,
     SPAN_SHIFT,
+    VECTOR,
     Rules,
     add_items,
     canonical_number_key,
+    element_token,
+    list_key,
     make_rules,
     normalised,
     number_key,
@@ -31,7 +35,7 @@ from ..features.keys import (
     string_key,
 )
 from ..features.unicode import PADDING
-from ..features.values import MAX_BAG_BYTES, UnreadableError, canonical
+from ..features.values import LARGEST_ELEMENT, MAX_BAG_BYTES, Canonical, UnreadableError, canonical
 from ..native.kernel import Indices, Ints, kernel
 from ..native.memory import SCRATCH_BYTES, address, float_of, scratch_bytes
 from ..tables.cells import json_value
@@ -61,7 +65,19 @@ def _list_key(
         if not start or not end or spelled > MAX_BAG_BYTES:
             return DEFERRED, used
         after = add_items(start, end, rules.features, feature, tokens, after)
-    return span_key(used, after), after
+    return list_key(used, after, rules.features, feature), after
+
+
+@kernel
+def _vector_key(at: int, length: int, tokens: Ints, used: int) -> tuple[int, int]:
+    """As `_list_key`, for an array of the right length."""
+    for each in range(used, used + length):
+        kind, value, at = read(at)
+        number = float_of(value) if kind == FLOAT else float(value)
+        if not (INT <= kind <= FLOAT and abs(number) <= LARGEST_ELEMENT):
+            return DEFERRED, used
+        tokens[each] = element_token(number)
+    return span_key(used, used + length), used + length
 
 
 @kernel
@@ -85,6 +101,8 @@ def _value_key(
         key, after = DEFERRED, skip(at)  # first, as normalising may spoil the strings
         if kind == ARRAY and wanted == LIST:
             key, used = _list_key(start, value, rules, feature, tokens, used)
+        elif kind == ARRAY and wanted == VECTOR and value == rules.features[feature, MOST_TOKENS]:
+            key, used = _vector_key(start, value, tokens, used)
         return key, after, used
     else:
         scratch, after, is_canonical = scratch_bytes(), start, True
@@ -121,13 +139,14 @@ def _read_request(
     table: Ints,
     forms: Indices,
     letters: Indices,
+    zone: Ints,
 ) -> int:
     """`packed` is `[context, candidates, PADDING]`; `cells` is as for `Given`, and all `ABSENT`.
 
     `fields` has each field's hash and column, in the order in which msgspec writes them. Returns
     the number of tokens used, or its complement if any cell is deferred.
     """
-    rules = Rules(table, forms, letters)  # here, as a tuple is slow to pass from Python
+    rules = Rules(table, forms, letters, zone)  # here, as a tuple is slow to pass from Python
     at, used, deferred = address(packed) + 1, 0, False
     row, rows = 0, 1  # the next map has the values of `rows` rows, from `row` on
     in_columns = False
@@ -179,7 +198,7 @@ class KeyMaker:
         except _UNPACKABLE:
             keys, tokens = np.full(len(values), DEFERRED), NO_TOKENS
         feature, spelled = self.features[column], []
-        of_text: dict[str, bytes | float | None] = {}
+        of_text: dict[str, Canonical] = {}
         deferred = np.flatnonzero(keys == DEFERRED)
         for row in deferred.tolist():
             value = values[row]

@@ -1,13 +1,13 @@
 """The types of a request to one model, generated from its features."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import UNSET
 
-from ..features.feature import Feature
+from .signature import Signature
 
 _Scalar = str | int | float | bool | None
 _Number = int | float | str | None
@@ -15,7 +15,9 @@ _TYPES: dict[str, Any] = {
     "category": _Scalar,
     "text": _Scalar,
     "number": _Number,
+    "time": _Number,
     "list": _Scalar | list[_Scalar],
+    "vector": list[float] | str | None,
 }
 _CANDIDATE_ONLY = ("id", "bid")
 
@@ -26,17 +28,17 @@ def is_valid_name(name: str) -> bool:
 
 
 class RequestTypes:
-    def __init__(
-        self, features: Sequence[Feature], columns: Sequence[str], unused: Iterable[str]
-    ) -> None:
-        """`columns` are the log's; they and `unused` are accepted even if they are no features."""
-        by_name = {feature.name: feature for feature in features}
+    def __init__(self, signature: Signature, unused: Iterable[str]) -> None:
+        """The signature's columns and `unused` are accepted even if they are no features."""
+        fields = signature.fields
+        by_name = {name: fields[at] for name, at in signature.places(as_logged=True).items()}
+        columns = list(dict.fromkeys((*signature.columns, *by_name)))
         # msgspec finds keys fastest in the order of its fields, and clients tend to the log's.
         ordered = sorted(
             (by_name[name] for name in columns if name in by_name), key=lambda each: each.context
         )
         types = {"id": _Scalar} | {each.name: _TYPES[each.type] for each in ordered}
-        types.setdefault("bid", _Number)
+        types.setdefault("bid", _Number | dict[str, _Number])
         for name in filter(is_valid_name, (*columns, *sorted(unused))):
             types.setdefault(name, Any)
 
@@ -53,13 +55,14 @@ class RequestTypes:
         self.context = self._struct("Context", in_context)
         self.candidate = self._struct("Candidate", types)
         self.columns = self._struct("Columns", {name: list[kind] for name, kind in types.items()})  # type: ignore[valid-type]
+        orders = dict.fromkeys(("probability", "expected_value", *signature.labels))
         self.request: Any = msgspec.defstruct(
             "RankRequest",
             [
                 ("candidates", list[self.candidate | str | int] | self.columns),  # type: ignore[name-defined]
                 ("context", self.context | None, None),
                 ("top_k", Annotated[int, msgspec.Meta(ge=0)] | None, None),
-                ("order_by", Literal["probability", "expected_value"], "probability"),
+                ("order_by", Literal[*orders], "probability"),
             ],
             forbid_unknown_fields=True,
             gc=False,

@@ -16,7 +16,9 @@ from ..features.values import UnreadableError, number
 from ..tables.cells import json_value
 from .packed import KeyMaker, StructReader, moved
 from .request_types import RequestTypes
-from .resolution import Given, Resolution, Resolver, SideTable, id_column
+from .resolution import Given, Resolution, Resolver
+from .side_table import NO_SIDE_TABLES, SideTables
+from .signature import Signature
 
 NO_LIMIT = 2**31
 _ID = attrgetter("id")
@@ -38,12 +40,14 @@ class Query(msgspec.Struct, gc=False):
 
     resolution: Resolution
     top_k: int | None
+    order_by: str
     ids: list[Any]
     """One for each candidate sent; UNSET where it had none."""
     sent: Any
-    """The request as decoded, if the resolution has `sources` to read it by. Otherwise it is let
+    """The request as decoded, if the resolution has a `trace` to read it by. Otherwise it is let
     go at once: its thousands of strings are freed fastest while they are still cached."""
-    bids: list[float] | None = None
+    bids: dict[str, list[float]] | None = None
+    """By label, one for each candidate sent."""
     unknown: Sequence[Any] = ()
     """The ids of the candidates that were left out."""
 
@@ -51,37 +55,31 @@ class Query(msgspec.Struct, gc=False):
 class RequestReader:
     def __init__(
         self,
-        features: Sequence[Feature],
-        columns: Sequence[str],
-        item: str | None,
-        side_table: SideTable | None = None,
+        signature: Signature,
+        side_tables: SideTables = NO_SIDE_TABLES,
         unused: Iterable[str] = (),
         max_candidates: int = NO_LIMIT,
     ) -> None:
-        """`columns` are the log's; they and `unused` are accepted even if they are no features."""
-        self.features, self.max_candidates = features, max_candidates
-        self.types = RequestTypes(features, columns, unused)
-        self._item, self._takes_bare_ids = item, side_table is not None
+        self.signature, self.max_candidates = signature, max_candidates
+        self.types = RequestTypes(signature, unused)
+        self._item, self._takes_bare_ids = signature.item, side_tables.catalog is not None
         self._json = msgspec.json.Decoder(self.types.request).decode
         self._no_context = self.types.context()
-        # An `id` is read as the item is.
-        for_ids = next((each for each in features if each.name == item), _A_BID)
-        self._maker = KeyMaker([*features, for_ids], finite=True)
-        used = {each.name: at for at, each in enumerate(features) if each.serve_as is None}
-        self._columns = used | ({"id": id_column(features)} if item else {})
+        self._maker = KeyMaker(signature.fields, finite=True)
+        self._columns = signature.places() | ({"id": signature.id_place} if signature.item else {})
         self._structs = StructReader(self._maker, list(self.types.attributes), self._columns)
-        self._resolver = Resolver(features, self._maker.fixed_keys(), item, side_table)
+        self._resolver = Resolver(signature, self._maker.fixed_keys(), side_tables)
 
-    def from_json(self, body: bytes | bytearray, with_sources: bool = False) -> Query:
+    def from_json(self, body: bytes | bytearray, traced: bool = False) -> Query:
         try:
             if len(body) > _COUNT_FIRST_BYTES:
                 self._count_first(body)
             request = self._json(body)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             self._refuse(explain_json_error(body, error))
-        return self._query(request, with_sources)
+        return self._query(request, traced)
 
-    def from_python(self, request: dict[str, Any], with_sources: bool = False) -> Query:
+    def from_python(self, request: dict[str, Any], traced: bool = False) -> Query:
         try:
             try:
                 checked = msgspec.convert(request, self.types.request)
@@ -91,7 +89,7 @@ class RequestReader:
             self._refuse(error)
         except (UnicodeEncodeError, RecursionError) as error:
             raise RequestError(f"the request cannot be read: {error}") from None
-        return self._query(checked, with_sources)
+        return self._query(checked, traced)
 
     def _count_first(self, body: bytes | bytearray) -> None:
         """Millions of `{}` would take gigabytes as candidates, so count them as nothing first."""
@@ -115,15 +113,15 @@ class RequestReader:
             place = f"{place}.{name}".lstrip(".")
         raise RequestError(f"{place or 'the body'}: {problem[:1].lower()}{problem[1:300]}")
 
-    def _query(self, request: Any, with_sources: bool) -> Query:
+    def _query(self, request: Any, traced: bool) -> Query:
         if request.context is None:
             request.context = self._no_context
         ids = self._ids(request)
         given, some_deferred = self._structs.read(request.context, request.candidates, len(ids))
         if some_deferred:
             self._read_deferred(request, given)
-        resolution = self._resolver.resolve(given, with_sources)
-        query = Query(resolution, request.top_k, ids, request if with_sources else None)
+        resolution = self._resolver.resolve(given, traced)
+        query = Query(resolution, request.top_k, request.order_by, ids, request if traced else None)
         if request.order_by == "expected_value":
             query.bids = self._bids(request, len(ids))
         if resolution.kept is not None:
@@ -190,20 +188,32 @@ class RequestReader:
         given.tokens = np.concatenate(tokens)
         given.tokens.setflags(write=False)
 
-    def _bids(self, request: Any, rows: int) -> list[float]:
-        bids = list(self.types.in_candidates(request, "bid", rows))
-        for at, bid in enumerate(bids):
-            if type(bid) is not float or not 0 <= bid < 1e300:
-                try:
-                    bid = bids[at] = (
-                        None if bid in (UNSET, None) else number(_A_BID, bid, finite=True)
+    def _bids(self, request: Any, rows: int) -> dict[str, list[float]]:
+        sent, labels = self.types.in_candidates(request, "bid", rows), self.signature.labels
+        bids = {labels[0]: list(sent)}
+        for at, bid in enumerate(sent):
+            if type(bid) is float and 0 <= bid < 1e300:
+                continue
+            place, bids[labels[0]][at] = _place(request, at, "bid"), 0.0
+            for label, amount in (bid if type(bid) is dict and bid else {labels[0]: bid}).items():
+                if label not in labels:
+                    raise RequestError(
+                        f"{place}: the labels are {', '.join(labels)}, and not {label[:200]!r}"
                     )
-                except UnreadableError as error:
-                    raise RequestError(f"{_place(request, at, 'bid')}: {error}") from None
-                if bid is None or bid < 0:
-                    place = _place(request, at, "bid")
-                    raise RequestError(f"{place}: expected_value needs a bid of 0 or more")
+                if label not in bids:
+                    bids[label] = [0.0] * rows
+                bids[label][at] = _bid(amount, place)
         return bids
+
+
+def _bid(sent: Any, place: str) -> float:
+    try:
+        bid = None if sent in (UNSET, None, {}) else number(_A_BID, sent, finite=True)
+    except UnreadableError as error:
+        raise RequestError(f"{place}: {error}") from None
+    if bid is None or bid < 0:
+        raise RequestError(f"{place}: expected_value needs a bid of 0 or more")
+    return bid
 
 
 def _place(request: Any, row: int, name: str) -> str:

@@ -3,31 +3,38 @@
 1. `serve_as`, unless rows are taken as they were logged.
 2. The candidate or the context. To give a feature in both is an error.
 3. For the item, the candidate's `id`.
-4. The item's row of the side table.
-5. Nowhere: the value is missing.
+4. The item's or the user's row of a side table.
+5. For the row's time, this machine's clock, if the log's zone is known.
+6. Nowhere: the value is missing.
 
-A candidate whose item the side table lacks, and that brings no features either, is left out.
+What depends on the row's time is then computed from it (`clock.py`). In a request, a candidate whose
+item the catalogue lacks, and that brings no features either, is left out.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import RequestError
-from ..features.batch import NO_ROWS, FeatureBatch, ItemVectors
-from ..features.feature import Feature
+from ..features.batch import NO_ROWS, FeatureBatch
 from ..features.index import find, prefetch_key
-from ..features.keys import ABSENT, MISSING, key_span
+from ..features.keys import ABSENT, MISSING, canonical_number_key, key_span
 from ..native.kernel import Indices, Ints, kernel
+from .clock import Clock
+from .side_table import NO_SIDE_TABLES, SideTables
+from .signature import Signature
 
-# A feature's row of the plan. The last row has the columns of the item and of the `id`.
-_FIXED, _IS_BAG, _IS_EXPECTED = range(3)
+# The plan has a row for each column of `Given.cells`, and then one of roles.
+_FIXED, _IS_BAG, _IS_EXPECTED, _ELSE = range(4)
+_ROLES = -1
+_ITEM, _ID, _IS_EMBEDDED = range(3)
 _LEFT_OUT = -1
 _KEY, _INDEX = np.dtype(np.int64), np.dtype(np.int32)  # quicker to allocate by than their classes
+_NO_TIMES = np.zeros(0, np.int64)
 
 
 class Source(IntEnum):
@@ -38,67 +45,68 @@ class Given(msgspec.Struct, gc=False):
     """The keys that an input brings, before anything is settled."""
 
     cells: Ints
-    """[1 + rows, features + 1]: the context's row, then each candidate's; `ABSENT` where nothing
-    was given. The last column has each `id`, unless that is a feature with a column of its own."""
+    """[1 + rows, `Signature.fields`]: the context's row, then each candidate's. `ABSENT` stands
+    where nothing was given."""
     tokens: Ints
     """Read-only."""
 
 
-class SideTable(NamedTuple):
-    """What resolving needs of a side table."""
+class Trace(msgspec.Struct, gc=False):
+    """Where each row's values came from."""
 
-    keys: Ints
-    buckets: Indices
-    """With `keys`, the `sorted_index` of its items."""
-    places: Indices
-    """Each key's row in `items`."""
-    items: ItemVectors
-    supplies: Collection[str]
+    sources: NDArray[np.uint8]
+    """[rows, `Signature.fields`], of `Source`."""
+    item_of: Indices
+    user_of: Indices
+    """Each row's row of each side table, or 0."""
+    now: float | None
+    """The time of rows whose own is from `NOWHERE`."""
 
 
 class Resolution(msgspec.Struct, gc=False):
     batch: FeatureBatch
     absent: Sequence[str]
-    """The features that no row has from anywhere."""
+    """What no row has from anywhere."""
     kept: list[int] | None
     """Which candidate each row of `batch` is, if any was left out."""
-    sources: NDArray[np.uint8] | None
-    """[rows of `batch`, features]: each value's `Source`, if that was asked for."""
+    trace: Trace | None
 
 
 @kernel
-def _pick(cells: Ints, plan: Ints, row: int, feature: int, is_listed: bool) -> tuple[int, Source]:
+def _pick(cells: Ints, plan: Ints, row: int, field: int, is_listed: bool) -> tuple[int, Source]:
     """One cell's key and source: the order of precedence is written here, and only here."""
-    if plan[feature, _FIXED]:
-        return plan[feature, _FIXED], Source.SERVE_AS
-    if cells[row, feature] != ABSENT:
-        return cells[row, feature], Source.CANDIDATE
-    if feature == plan[-1, 0] and cells[row, plan[-1, 1]] != ABSENT:
-        return cells[row, plan[-1, 1]], Source.ID
-    if cells[0, feature] != ABSENT:
-        return cells[0, feature], Source.CONTEXT
-    return (ABSENT, Source.SIDE_TABLE) if is_listed else (MISSING, Source.NOWHERE)
+    if plan[field, _FIXED]:
+        return plan[field, _FIXED], Source.SERVE_AS
+    if cells[row, field] != ABSENT:
+        return cells[row, field], Source.CANDIDATE
+    if field == plan[_ROLES, _ITEM] and cells[row, plan[_ROLES, _ID]] != ABSENT:
+        return cells[row, plan[_ROLES, _ID]], Source.ID
+    if cells[0, field] != ABSENT:
+        return cells[0, field], Source.CONTEXT
+    if is_listed or plan[field, _ELSE] == ABSENT:
+        return ABSENT, Source.SIDE_TABLE
+    return MISSING, Source.NOWHERE
 
 
 @kernel
-def _is_given(cells: Ints, plan: Ints, feature: int) -> bool:
-    """Whether any candidate has this feature itself."""
-    second = plan[-1, 1] if feature == plan[-1, 0] else feature
+def _is_given(cells: Ints, plan: Ints, field: int) -> bool:
+    """Whether any candidate has this field itself."""
+    second = plan[_ROLES, _ID] if field == plan[_ROLES, _ITEM] else field
     for row in range(1, len(cells)):
-        if cells[row, feature] != ABSENT or cells[row, second] != ABSENT:
+        if cells[row, field] != ABSENT or cells[row, second] != ABSENT:
             return True
     return False
 
 
 @kernel
-def _locate(
+def _locate_items(
     cells: Ints, plan: Ints, split: int, keys: Ints, buckets: Indices, places: Indices, out: Indices
 ) -> int:
-    """Fill `out`, [rows], with each one's row in the side table, or 0, or `_LEFT_OUT`.
+    """Fill `out`, [rows], with each one's row in the catalogue, or 0, or `_LEFT_OUT`.
 
     Returns how many are left out.
     """
-    item, left_out = plan[-1, 0], 0
+    item, left_out = plan[_ROLES, _ITEM], 0
     for row in range(1, len(cells)):
         prefetch_key(_pick(cells, plan, row, item, False)[0], keys, buckets, len(places))
     for row in range(1, len(cells)):
@@ -107,7 +115,7 @@ def _locate(
         out[row - 1] = places[at] if at >= 0 else 0
         if at < 0 and (source == Source.CANDIDATE or source == Source.ID):
             brought = 0
-            for feature in range(split, len(plan) - 1):
+            for feature in range(split, cells.shape[1] - 2):
                 brought += feature != item and cells[row, feature] != ABSENT
             out[row - 1] = 0 if brought else _LEFT_OUT
             left_out += not brought
@@ -115,8 +123,16 @@ def _locate(
 
 
 @kernel
+def _row_times(cells: Ints, plan: Ints, now: float, out: Ints) -> None:
+    """Fill `out`, [rows], with the key of each one's time. `now` is NaN where it is not to be used."""
+    for row in range(len(out)):
+        key, source = _pick(cells, plan, 1 + row, cells.shape[1] - 1, False)
+        out[row] = canonical_number_key(now) if source == Source.NOWHERE and now == now else key
+
+
+@kernel
 def _is_same(a: int, b: int, is_bag: int, tokens: Ints) -> bool:
-    if a == b or not is_bag:
+    if a == b or not is_bag or min(a, b) <= MISSING:
         return a == b
     (start, end), (other, other_end) = key_span(a), key_span(b)
     same = end - start == other_end - other
@@ -131,25 +147,26 @@ def _resolve(
     tokens: Ints,
     plan: Ints,
     item_of: Indices,
+    times: Ints,
     contexts: Ints,
     context_of: Indices,
     keys: Ints,
 ) -> int:
     """Fill the last three, which have a row for each candidate, as `FeatureBatch` defines them.
 
-    `item_of` has one too, or is empty. Returns twice the number of contexts, plus 1 if a feature
-    may be absent; or the complement of a feature that is given in both places.
+    `item_of` and `times` have one too, or are empty. Returns twice the number of contexts, plus 1 if
+    a field may be absent; or the complement of a field that is given in both places.
     """
     split, found, some_absent = contexts.shape[1], 0, False
     shared = True  # whether every context feature is the same for all rows
-    for feature in range(len(plan) - 1):
-        is_given = not plan[feature, _FIXED] and _is_given(cells, plan, feature)
-        if is_given and cells[0, feature] != ABSENT:
-            return ~feature
-        some_absent |= plan[feature, _IS_EXPECTED] and not is_given and cells[0, feature] == ABSENT
-        shared &= feature >= split or not is_given
+    for field in range(cells.shape[1]):
+        is_given = not plan[field, _FIXED] and _is_given(cells, plan, field)
+        if is_given and cells[0, field] != ABSENT and field != cells.shape[1] - 2:
+            return ~field
+        some_absent |= plan[field, _IS_EXPECTED] and not is_given and cells[0, field] == ABSENT
+        shared &= field >= split or not is_given
     for row in range(len(keys)):
-        is_new = row == 0
+        is_new = row == 0 or (len(times) > 0 and times[row] != times[row - 1])
         for feature in range(split if is_new or not shared else 0):
             key = contexts[found, feature] = _pick(cells, plan, 1 + row, feature, False)[0]
             above = contexts[max(found - 1, 0), feature]
@@ -157,85 +174,123 @@ def _resolve(
         found += is_new
         context_of[row] = found - 1
         is_listed = len(item_of) > 0 and item_of[row] > 0
-        for feature in range(split, len(plan) - 1):
-            keys[row, feature - split] = _pick(cells, plan, 1 + row, feature, is_listed)[0]
-        if is_listed:
-            keys[row, plan[-1, 0] - split] = ABSENT  # its vector is in the side table too
+        for feature in range(keys.shape[1]):
+            keys[row, feature] = _pick(cells, plan, 1 + row, split + feature, is_listed)[0]
+        if is_listed and plan[_ROLES, _IS_EMBEDDED]:
+            keys[row, plan[_ROLES, _ITEM] - split] = ABSENT  # its vector is in the catalogue too
     return 2 * found + some_absent
 
 
 @kernel
 def _trace(cells: Ints, plan: Ints, split: int, item_of: Indices, out: NDArray[np.uint8]) -> None:
-    """`out` is [rows, features]; `item_of` is [rows], or empty."""
+    """`out` is [rows, fields]; `item_of` is [rows], or empty."""
     for row in range(len(out)):
         is_listed = len(item_of) > 0 and item_of[row] > 0
-        for feature in range(out.shape[1]):
-            source = _pick(cells, plan, 1 + row, feature, is_listed and feature >= split)[1]
-            out[row, feature] = source.value
-
-
-def id_column(features: Sequence[Feature]) -> int:
-    """Where `Given.cells` has each `id`."""
-    names = [each.name if each.serve_as is None else None for each in features]
-    return names.index("id") if "id" in names else len(features)
+        for field in range(out.shape[1]):
+            of_item = is_listed and split <= field < out.shape[1] - 2
+            out[row, field] = _pick(cells, plan, 1 + row, field, of_item)[1].value
 
 
 class Resolver:
     def __init__(
         self,
-        features: Sequence[Feature],
+        signature: Signature,
         fixed: Mapping[int, int],
-        item: str | None = None,
-        side_table: SideTable | None = None,
+        side_tables: SideTables = NO_SIDE_TABLES,
+        as_logged: bool = False,
+        leaves_out: bool = True,
     ) -> None:
         """`fixed` has the key of each `serve_as` that applies, by its feature's place."""
-        self._names = [feature.name for feature in features]
-        self._split = sum(feature.context for feature in features)
-        self._width = len(features) - self._split
+        features, self._names = signature.features, [each.name for each in signature.fields]
+        self._split = split = sum(feature.context for feature in features)
+        self._width = len(features) - split
         self._is_bag = np.array([feature.is_bag for feature in features])
-        self._side_table = side_table
-        self._items = side_table.items if side_table else None
-        supplied = side_table.supplies if side_table else ()
-        plan = [
-            (fixed.get(at, 0), each.is_bag, at not in fixed and each.name not in supplied)
-            for at, each in enumerate(features)
-        ]
-        self._item = self._names.index(item) if item in self._names else -1
-        self._plan = np.array([*plan, (self._item, id_column(features), 0)], np.int64)
+        self._catalog, self._users = side_tables
+        self._vectors = self._catalog.vectors if self._catalog else None
+        self._clock = Clock(signature) if signature.clock else None
+        self._has_now = bool(signature.clock and signature.clock.timezone and not as_logged)
+        self._leaves_out = leaves_out
 
-    def resolve(self, given: Given, with_sources: bool = False) -> Resolution:
-        cells, plan, split = given.cells, self._plan, self._split
-        rows, item_of, kept, table = len(cells) - 1, NO_ROWS, None, self._side_table
-        if table is not None:
-            item_of = np.empty(rows, _INDEX)
-            if _locate(cells, plan, split, table.keys, table.buckets, table.places, item_of):
-                is_kept = item_of != _LEFT_OUT
-                cells, item_of = cells[np.r_[True, is_kept]], item_of[is_kept]
-                kept, rows = np.flatnonzero(is_kept).tolist(), len(item_of)
-            item_of.setflags(write=False)
+        places = signature.places(as_logged)
+        self._item = places.get(signature.item or "", -1)
+        self._user = places.get(signature.user or "", -1)
+        supplied = {name for each in side_tables if each for name in each.supplies}
+        supplied = supplied - {signature.user} | ({self._names[-1]} if self._has_now else set())
+        expected = {at for name, at in places.items() if name not in supplied}
+        plan = [
+            (
+                fixed.get(at, 0),
+                each.is_bag,
+                at in expected,
+                ABSENT if self._users and at < split else MISSING,
+            )
+            for at, each in enumerate(signature.fields)
+        ]
+        roles = self._item, signature.id_place, self._vectors is not None, 0
+        self._plan = np.array([*plan, roles], np.int64)
+
+    def resolve(self, given: Given, traced: bool = False) -> Resolution:
+        cells, tokens, plan, split = given.cells, given.tokens, self._plan, self._split
+        item_of, user_of, kept, times, now = NO_ROWS, NO_ROWS, None, _NO_TIMES, None
+        if self._catalog is not None:
+            cells, item_of, kept = self._locate_items(cells)
+        rows = len(cells) - 1
+        if self._clock is not None:
+            times, now = np.empty(rows, _KEY), round(time.time(), 3) if self._has_now else None
+            _row_times(cells, plan, np.nan if now is None else now, times)
         contexts, keys = np.empty((rows, split), _KEY), np.empty((rows, self._width), _KEY)
         context_of = np.empty(rows, _INDEX)
-        outcome = _resolve(cells, given.tokens, plan, item_of, contexts, context_of, keys)
+        outcome = _resolve(cells, tokens, plan, item_of, times, contexts, context_of, keys)
         if outcome < 0:
             raise RequestError(
-                f"context.{self._names[~outcome]}: the candidates have this feature too; "
-                "give it in one place"
+                f"context.{self._names[~outcome]}: the candidates have this feature too; give it in one place"
             )
         if outcome >> 1 < rows:
             contexts = contexts[: outcome >> 1]
+        if self._users is not None:
+            user_of = self._users.locate(contexts, self._user)
+            tokens = self._users.fill(contexts, user_of, tokens)
+        if self._catalog is not None:
+            tokens = self._catalog.fill(keys, item_of, tokens)
+        if self._clock is not None:
+            self._clock.derive(times, contexts, context_of, keys)
+
+        vectors, trace = self._vectors, None
         batch = FeatureBatch(
-            self._is_bag, contexts, context_of, keys, given.tokens, self._items, item_of
+            self._is_bag,
+            contexts,
+            context_of,
+            keys,
+            tokens,
+            vectors,
+            item_of if vectors else NO_ROWS,
         )
-        sources = None
-        if with_sources:
-            sources = np.empty((rows, len(self._names)), np.uint8)
-            _trace(cells, plan, split, item_of, sources)
-        return Resolution(batch, self._absent(given.cells) if outcome & 1 else (), kept, sources)
+        if traced:
+            trace = Trace(
+                np.empty(cells[1:].shape, np.uint8),
+                item_of,
+                user_of[context_of] if self._users else NO_ROWS,
+                now,
+            )
+            _trace(cells, plan, split, item_of, trace.sources)
+        return Resolution(batch, self._absent(given.cells) if outcome & 1 else (), kept, trace)
+
+    def _locate_items(self, cells: Ints) -> tuple[Ints, Indices, list[int] | None]:
+        assert self._catalog
+        item_of, kept = np.empty(len(cells) - 1, _INDEX), None
+        if _locate_items(cells, self._plan, self._split, *self._catalog.index, item_of):
+            is_kept = item_of != _LEFT_OUT
+            if self._leaves_out:
+                cells, item_of = cells[np.r_[True, is_kept]], item_of[is_kept]
+                kept = np.flatnonzero(is_kept).tolist()
+            else:
+                item_of[~is_kept] = 0
+        item_of.setflags(write=False)
+        return cells, item_of, kept
 
     def _absent(self, cells: Ints) -> list[str]:
         is_given = np.any(cells, axis=0)
         if self._item >= 0:
-            is_given[self._item] |= is_given[self._plan[-1, 1]]
-        expected = self._plan[:-1, _IS_EXPECTED].tolist()
-        found = zip(self._names, expected, list(is_given), strict=False)
-        return [name for name, wanted, there in found if wanted and not there and len(cells) > 1]
+            is_given[self._item] |= is_given[self._plan[_ROLES, _ID]]
+        lacking = (self._plan[:_ROLES, _IS_EXPECTED] > is_given).nonzero()[0].tolist()
+        return [self._names[at] for at in lacking if len(cells) > 1]

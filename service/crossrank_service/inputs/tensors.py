@@ -31,17 +31,19 @@ class Tensor(NamedTuple):
     raw: np.ndarray
 
 
-def read_tensors(reader: RequestReader, tensors: Iterable[Tensor], with_sources: bool) -> Query:
+def read_tensors(reader: RequestReader, tensors: Iterable[Tensor], traced: bool) -> Query:
     """A tensor that has a single row, beside others that have more, is the context."""
     columns: dict[str, list[Any]] = {}
     for tensor in tensors:
         if tensor.name in columns:
             raise RequestError(f"input {tensor.name[:200]!r} is given twice")
-        columns[tensor.name] = _rows(tensor, reader.max_candidates, reader.features[0].is_verbatim)
+        columns[tensor.name] = _rows(
+            tensor, reader.max_candidates, reader.signature.features[0].is_verbatim
+        )
     context = {}
     if any(len(values) > 1 for values in columns.values()):
         context = {name: columns.pop(name)[0] for name in list(columns) if len(columns[name]) == 1}
-    query = reader.from_python({"context": context, "candidates": columns}, with_sources)
+    query = reader.from_python({"context": context, "candidates": columns}, traced)
     if query.unknown:
         raise RequestError(f"the catalogue lacks these ids: {query.unknown[:10]}")
     return query

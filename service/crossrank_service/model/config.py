@@ -1,15 +1,17 @@
 """The training config. A bundle stores the one that it was trained with."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveInt, ValidationError, model_validator
 
 from ..errors import ConfigError, suggest
 from ..features.feature import Feature, FeatureConfig, Frozen
 from ..features.formats import BY_DECIMAL_MARK
+from ..inputs.signature import Signature
 from ..tables.layout import Layout
 
 ConfigSource = str | Path | Mapping[str, Any] | None
@@ -34,17 +36,19 @@ class Reading(Layout):
         """The format that the user named for dates, or for other numbers."""
         return self.date_format if is_date else BY_DECIMAL_MARK.get(self.decimal or "")
 
-    def reformatted(self, features: Sequence[Feature], trained: "Reading") -> list[Feature]:
-        """`features`, for files whose formats this names otherwise than their log's config did."""
-        found = []
-        for feature in features:
+    def reformatted(self, signature: Signature, trained: "Reading") -> Signature:
+        """For files whose formats this names otherwise than the config of their model's log did."""
+
+        def anew(feature: Feature) -> Feature:
             named = self.format_for(feature.is_date)
-            is_news = feature.type == "number" and named not in (
+            is_news = feature.is_numeric and named not in (
                 None,
                 trained.format_for(feature.is_date),
             )
-            found.append(feature.model_copy(update={"format": named}) if is_news else feature)
-        return found
+            return feature.model_copy(update={"format": named}) if is_news else feature
+
+        clock = signature.clock and anew(signature.clock)
+        return signature._replace(features=list(map(anew, signature.features)), clock=clock)
 
     def unless(self, source: ConfigSource) -> "Reading":
         """This, or else what another config says."""
@@ -58,14 +62,40 @@ class Reading(Layout):
 
 
 class DataConfig(Reading):
-    label: str
+    label: str | Annotated[tuple[str, ...], Field(min_length=1, max_length=16)]
+    impressions: str | None = None
+    weight: str | None = None
     group: str | None = None
     time: str | None = None
+    timezone: str | None = None
     item: str | None = None
+    user: str | None = None
     context: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     negative_keep_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
     synthetic: bool = False
+    per_request: bool = False
+    """Whether the log had one row for each request. Training finds that out."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The main one first."""
+        return (self.label,) if isinstance(self.label, str) else self.label
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.impressions and self.weight:
+            raise ValueError("give `impressions` or `weight`, not both")
+        outcomes = [*self.labels, *filter(None, (self.impressions, self.weight))]
+        if len(set(outcomes)) < len(outcomes):
+            raise ValueError("a column is named twice among the labels, impressions and weight")
+        try:
+            ZoneInfo(self.timezone or "UTC")
+        except (ValueError, LookupError, OSError):
+            raise ValueError(
+                f'{self.timezone!r} is not a time zone such as "Europe/Copenhagen"'
+            ) from None
+        return self
 
 
 class ModelConfig(Frozen):

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from ..errors import BundleError
 from ..features.feature import Feature, Frozen
+from ..inputs.signature import Signature
 from . import format1
 from .config import Config
 from .envelope import Bounds
@@ -34,9 +35,15 @@ class Manifest(Frozen):
     features: tuple[Feature, ...]
     """In the order of the model's input: context features first."""
     columns: tuple[str, ...]
-    """Every column of the training log, in its order."""
+    """Every column of the training log and its side tables, in their order."""
+    side_columns: dict[str, str] = Field(default_factory=dict)
+    """The features that training had from a side table, with its flag."""
+    clock: Feature | None = None
+    """As for `Signature`."""
+    parents: dict[str, str] = Field(default_factory=dict)
+    """For a label that only ever occurs with an earlier one, that one. Its logit is conditional."""
     config: Config
-    metrics: dict[str, float]
+    metrics: dict[str, Any]
     int8: dict[str, float | str | bool]
     """What the int8 graph cost on validation rows, and whether it was `kept`."""
     envelope: dict[str, Bounds] = Field(default_factory=dict)
@@ -45,6 +52,11 @@ class Manifest(Frozen):
     """The features whose values chose its validation rows, where those are not its own."""
     training: dict[str, Any]
     example: dict[str, Any]
+
+    @property
+    def signature(self) -> Signature:
+        data = self.config.data
+        return Signature(self.features, self.columns, data.item, data.user, self.clock, data.labels)
 
     def write(self, folder: Path) -> None:
         """Seal `folder`, whose other files must all be there."""

@@ -1,6 +1,8 @@
 """A `FeatureBatch` to probabilities, by one version's vocabulary, embeddings and graph."""
 
 import math
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +11,7 @@ from ..features.batch import FeatureBatch, ItemVectors
 from ..features.coverage import count_coverage
 from ..features.embedding import Embeddings
 from ..features.vocabulary import Vocabulary
-from ..native.kernel import Doubles, Floats, Indices, kernel
+from ..native.kernel import Doubles, Floats, Indices, Ints, kernel
 from ..native.memory import address, prefetch
 from .runtime import Graph
 
@@ -18,7 +20,8 @@ TILE_ROWS = 256
 _AHEAD = 6
 
 Outputs = dict[str, Doubles]
-"""Each row's probability, by the name of the label."""
+"""Each row's probability, by the name of the label, the main one first."""
+_Column = TypeVar("_Column")
 
 
 @kernel
@@ -40,21 +43,50 @@ def _take_items(item_of: Indices, vectors: Floats, states: NDArray[np.uint8], ou
 
 
 @kernel
-def _sigmoid(logits: Floats, out: Doubles) -> None:
-    """In double precision: ONNX Runtime's Sigmoid rounds small probabilities to zero."""
-    for row in range(len(out)):
-        logit = np.float64(logits[row])
-        out[row] = 1 / (1 + math.exp(-logit)) if math.isfinite(logit) else math.nan
+def _probabilities(logits: Floats, parent_of: Ints, out: Doubles) -> None:
+    """`logits` is [rows, labels], and `out` [labels, rows]. A label's parent is an earlier one, or -1.
+
+    In double precision: ONNX Runtime's Sigmoid rounds small probabilities to zero.
+    """
+    for label in range(len(out)):
+        for row in range(len(logits)):
+            logit = np.float64(logits[row, label])
+            given = out[parent_of[label], row] if parent_of[label] >= 0 else 1.0
+            out[label, row] = given / (1 + math.exp(-logit)) if math.isfinite(logit) else math.nan
+
+
+def parent_places(labels: Sequence[str], parents: Mapping[str, str]) -> Ints:
+    return np.array([labels.index(parents[name]) if name in parents else -1 for name in labels])
+
+
+def probabilities_of(logits: Floats, parent_of: Ints) -> Doubles:
+    """[labels, rows]. A label with a parent has the logit of its chance, given that parent."""
+    out = np.empty(logits.shape[::-1])
+    _probabilities(logits, parent_of, out)
+    return out
+
+
+def named(outputs: Mapping[str, _Column]) -> dict[str, _Column]:
+    """By the names that they have as columns and as tensors."""
+    each_label = {
+        f"probability_{label}": each for label, each in outputs.items() if len(outputs) > 1
+    }
+    return {"probability": next(iter(outputs.values()))} | each_label
 
 
 class Predictor:
     """Holds no state between calls, so threads may share one."""
 
     def __init__(
-        self, vocabulary: Vocabulary, embeddings: Embeddings, graph: Graph, label: str
+        self,
+        vocabulary: Vocabulary,
+        embeddings: Embeddings,
+        graph: Graph,
+        labels: Sequence[str],
+        parents: Mapping[str, str],
     ) -> None:
-        self.vocabulary, self.embeddings, self.label = vocabulary, embeddings, label
-        self._graph = graph
+        self.vocabulary, self.embeddings, self._graph = vocabulary, embeddings, graph
+        self.labels, self.label, self._parent_of = labels, labels[0], parent_places(labels, parents)
         context = [feature.dim for feature in vocabulary.features if feature.context]
         self._context_width, self._candidate_width = sum(context), embeddings.width - sum(context)
         self._context, self._candidate = slice(len(context)), slice(len(context), None)
@@ -79,14 +111,16 @@ class Predictor:
         if coverage is not None:
             count_coverage(batch, context, candidate, coverage)
 
-        probabilities = np.empty(len(batch.keys), np.float64)
-        _sigmoid(self._graph.logits(contexts, candidates, batch.context_of), probabilities)
-        return {self.label: probabilities}
+        logits = self._graph.logits(contexts, candidates, batch.context_of)
+        probabilities = probabilities_of(logits, self._parent_of)
+        return {label: probabilities[at] for at, label in enumerate(self.labels)}
 
     def predict(self, batch: FeatureBatch) -> Outputs:
         """Any number of rows."""
         if 0 < len(batch) <= TILE_ROWS:
             return self.predict_tile(batch)
         tiles = (batch.take(slice(at, at + TILE_ROWS)) for at in range(0, len(batch), TILE_ROWS))
-        scored = [self.predict_tile(tile)[self.label] for tile in tiles]
-        return {self.label: np.concatenate([np.empty(0), *scored])}
+        scored = list(map(self.predict_tile, tiles))
+        return {
+            name: np.concatenate([[], *(each[name] for each in scored)]) for name in self.labels
+        }

@@ -1,4 +1,7 @@
-"""`probes.json`: requests, with what each graph gave for them where it was exported."""
+"""`probes.json`: requests, with what each graph gave for them where it was exported.
+
+With several labels, the probabilities of each follow those of the one before.
+"""
 
 import json
 from pathlib import Path
@@ -32,13 +35,13 @@ def replay(
     provider: str,
     pause: Pause,
 ) -> None:
-    reader = RequestReader(manifest.features, manifest.columns, manifest.config.data.item)
+    reader = RequestReader(manifest.signature)
     version, where = f"version {folder.name}", f"{precision} on {provider}"
     for probe in read_probes(folder, manifest):
         pause()
         batch = reader.from_python(probe["request"]).resolution.batch
         try:
-            found = predictor.predict(batch)[predictor.label]
+            found = np.concatenate(list(predictor.predict(batch).values()))
         except Exception as error:  # ONNX Runtime's exceptions share no base of their own
             raise ProviderError(f"{version} does not run, {where}: {error}") from None
         gap = np.abs(found - probe[precision]).max()

@@ -71,7 +71,7 @@ def _why_cuda_does_not_load() -> str:
 
 class Graph(Protocol):
     def logits(self, contexts: Floats, candidates: Floats, owner: Indices) -> Floats:
-        """From context vectors, candidate vectors and each candidate's context."""
+        """From context vectors, candidate vectors and each one's context, [rows, labels]."""
 
 
 class TunedGraph:
@@ -82,7 +82,7 @@ class TunedGraph:
 
     def logits(self, contexts: Floats, candidates: Floats, owner: Indices) -> Floats:
         inputs = {"contexts": contexts, "candidates": candidates, "owner": owner}
-        return self._run(["logit"], inputs)[0].reshape(-1)  # type: ignore[no-any-return]
+        return self._run(["logit"], inputs)[0]  # type: ignore[no-any-return]
 
 
 class GuardedGraph:

@@ -101,4 +101,10 @@ class ModelVersion:
         return graph
 
     def _predictor(self, graph: Graph) -> Predictor:
-        return Predictor(self._vocabulary, self._embeddings, graph, self.manifest.config.data.label)
+        return Predictor(
+            self._vocabulary,
+            self._embeddings,
+            graph,
+            self.manifest.config.data.labels,
+            self.manifest.parents,
+        )

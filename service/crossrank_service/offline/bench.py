@@ -12,8 +12,10 @@ import numpy as np
 from ..errors import ConfigError
 from ..features.feature import Feature
 from ..inputs.columns import plain_values
-from ..model.config import ConfigSource, Reading
-from ..tables.reader import RowBatch, Source, Table
+from ..inputs.log_table import LogTable
+from ..inputs.signature import Signature
+from ..model.config import ConfigSource, DataConfig
+from ..tables.reader import RowBatch, Source
 from .generator import generate
 
 _ROWS, _CANDIDATES_IN_ALL = 50_000, 200_000
@@ -66,12 +68,17 @@ def bench(
     except (OSError, ValueError) as error:
         raise ConfigError(f"no crossrank server answers at {url}/model: {error}") from None
 
-    features = [Feature(**each) for each in card["features"] if each["serve_as"] is None]
-    names, trained = [feature.name for feature in features], Reading(**card["reading"])
-    reading = trained.unless(config)
-    head = Table(data, reading, names).head(_ROWS, names)
-    rows = read_rows(head, reading.reformatted(features, trained))
-    context = [feature.name for feature in features if feature.context]
+    clock = card["time"] and Feature(**card["time"])
+    signature = Signature([Feature(**each) for each in card["features"]], clock=clock)
+    trained = DataConfig(label=card["labels"], item=card["item"], **card["reading"])
+    reading, places = trained.unless(config), signature.places()
+    table = LogTable(data, reading, trained, places)
+    # The server may have a feature from a side table, and the time from its own clock.
+    if card["catalog"] or card["users"] or clock:
+        places = {name: at for name, at in places.items() if name in table.columns}
+    fields = [reading.reformatted(signature, trained).fields[at] for at in places.values()]
+    rows = read_rows(table.head(_ROWS, list(places)), fields)
+    context = [field.name for field in fields if field.context]
     count = min(max(_CANDIDATES_IN_ALL // candidates, 4), 2000)
     requests = make_requests(rows, context, candidates, count)
     bodies = list(map(msgspec.json.encode, requests))

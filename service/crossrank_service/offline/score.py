@@ -1,20 +1,25 @@
 """Scoring and evaluating whole tables."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ..catalog.side_table import EncodedTables
 from ..errors import ConfigError, DataError
 from ..inputs.columns import ColumnReader
-from ..inputs.labels import LabelReader, group_keys
+from ..inputs.labels import OutcomeReader
+from ..inputs.log_table import LogTable
 from ..model.config import ConfigSource
+from ..model.predictor import Outputs, named
 from ..model.version import ModelVersion
 from ..native.kernel import Doubles
-from ..quality import measure
+from ..quality import joined, measure
 from ..tables.arrays import conformed
-from ..tables.reader import RowBatch, Source, Table
+from ..tables.reader import RowBatch, Source
 from ..tables.writer import write_table
 
 _BATCH_ROWS = 16_384
@@ -26,51 +31,79 @@ class _ScoredTable:
     def __init__(
         self,
         version: ModelVersion,
+        tables: EncodedTables,
         data: Source,
         config: ConfigSource = None,
         as_logged: bool = False,
     ) -> None:
         manifest, self._predictor = version.manifest, version.predictor
-        reading = manifest.config.data.unless(config)
-        self.table = Table(data, reading, manifest.columns)
-        self.needed = [
-            each.name for each in manifest.features if as_logged or each.serve_as is None
-        ]
-        self.table.require(self.needed)
-        features = reading.reformatted(manifest.features, manifest.config.data)
-        self._reader = ColumnReader(features, as_logged)
+        trained = manifest.config.data
+        self.reading = trained.unless(config)
+        self.table = LogTable(data, self.reading, trained, manifest.columns)
+        signature = self.reading.reformatted(manifest.signature, trained)
+        self._reader = ColumnReader(signature, tables.side_tables, as_logged)
+        optional = {name for each in tables.side_tables if each for name in each.supplies}
+        optional -= {signature.item, signature.user}
+        if (clock := signature.clock) and clock.name not in self.table.columns:
+            optional.add(clock.name)
+            taken = "as of now" if clock.timezone and not as_logged else "with their time missing"
+            logging.getLogger("crossrank").warning(
+                "without the column %r, rows are scored %s", clock.name, taken
+            )
+        names = signature.places(as_logged)
+        self._read = [name for name in names if name not in optional or name in self.table.columns]
+        for name in self._read:
+            if name not in self.table.columns and (flag := manifest.side_columns.get(name)):
+                raise DataError(
+                    f"the rows have no column {name!r}; training had it from --{flag}, so give that too"
+                )
+        self.table.require(self._read)
 
-    def batches(self, also: Sequence[str] = ()) -> Iterator[tuple[RowBatch, Doubles]]:
-        for rows in self.table.batches([*also, *self.needed], _BATCH_ROWS):
-            yield rows, self._predictor.predict(self._reader.read(rows))[self._predictor.label]
+    def batches(self, also: Sequence[str] = ()) -> Iterator[tuple[RowBatch, Outputs]]:
+        names = [*also, *self._read]
+        for rows in self.table.batches(names, min(_BATCH_ROWS, self.table.batch_rows(names))):
+            yield rows, self._predictor.predict(self._reader.read(rows))
 
 
-def score(version: ModelVersion, data: Source) -> Doubles:
+def score(version: ModelVersion, tables: EncodedTables, data: Source, label: str | None) -> Doubles:
     """Each row's probability, as it would be served."""
-    return np.concatenate([scores for _, scores in _ScoredTable(version, data).batches()])
+    label, labels = label or version.predictor.label, version.predictor.labels
+    if label not in labels:
+        raise ConfigError(f"the model's labels are {', '.join(labels)}, and not {label!r}")
+    return np.concatenate(
+        [outputs[label] for _, outputs in _ScoredTable(version, tables, data).batches()]
+    )
 
 
-def score_file(version: ModelVersion, data: Source, out: Path, config: ConfigSource) -> None:
-    """Write the rows of `data`, in order, with their `probability`."""
-    scored = _ScoredTable(version, data, config)
+def score_file(
+    version: ModelVersion, tables: EncodedTables, data: Source, out: Path, config: ConfigSource
+) -> None:
+    """Write the rows of `data`, in order, with their probabilities."""
+    scored = _ScoredTable(version, tables, data, config)
     table = scored.table
     if out.exists() and any(map(out.samefile, table.files)):
         raise DataError(f"{out} is the input; give --out another name")
     if version.folder.parent.resolve() in out.resolve().parents:
         raise DataError(f"{out} is inside the model directory; give --out another place")
-    if "probability" in table.columns:
-        raise DataError("the input already has a column named 'probability'; rename it")
+    for name in named(dict.fromkeys(version.predictor.labels)):
+        if name in table.columns:
+            raise DataError(f"the input already has a column named {name!r}; rename it")
     schema = pa.schema(table.types())
     batches = (
-        conformed(rows.columns, schema) | {"probability": pa.array(scores)}
-        for rows, scores in scored.batches(table.columns)
+        conformed(rows.columns, schema)
+        | {name: pa.array(each) for name, each in named(outputs).items()}
+        for rows, outputs in scored.batches(table.columns)
     )
     write_table(out, batches)
 
 
 def evaluate(
-    version: ModelVersion, data: Source, negative_keep_rate: float, config: ConfigSource
-) -> dict[str, float]:
+    version: ModelVersion,
+    tables: EncodedTables,
+    data: Source,
+    negative_keep_rate: float,
+    config: ConfigSource,
+) -> dict[str, Any]:
     """Measure a model on labelled rows, with the values that they logged."""
     if not 0 < negative_keep_rate <= 1:
         raise ConfigError(
@@ -78,19 +111,22 @@ def evaluate(
         )
     roles, scored = (
         version.manifest.config.data,
-        _ScoredTable(version, data, config, as_logged=True),
+        _ScoredTable(version, tables, data, config, as_logged=True),
     )
-    group = [roles.group] if roles.group and roles.group in scored.table.columns else []
-    reader = LabelReader(roles.label)
-    labels, scores, groups = [], [], []
-    for rows, probabilities in scored.batches([roles.label, *group]):
-        labels.append(reader.read(rows))
-        scores.append(probabilities)
-        groups += [group_keys(rows, name) for name in group]
-    reader.check_both_classes()
+    table = scored.table
+    # A file without the log's counts or weights has one row for each impression.
+    impressions, weight = (
+        name if name in table.columns else None for name in (roles.impressions, roles.weight)
+    )
+    labels = [name for name in roles.labels if name in table.columns or name == roles.labels[0]]
+    reader = OutcomeReader(labels, impressions, weight, scored.reading.decimal)
+    outcomes, scores, groups = [], [], []
+    for rows, outputs in scored.batches([*reader.columns, *table.group_columns]):
+        outcomes.append(reader.read(rows))
+        scores.append([outputs[name] for name in labels])
+        groups.append(table.groups(rows))
+    reader.check()
+    by_group = np.concatenate(groups) if table.has_groups else None
     return measure(
-        np.concatenate(labels),
-        np.concatenate(scores),
-        negative_keep_rate,
-        np.concatenate(groups) if groups else None,
+        labels, joined(outcomes), np.hstack(scores), negative_keep_rate, by_group, bool(impressions)
     )

@@ -21,7 +21,7 @@ _LARGE_REQUEST_BYTES = 1 << 16
 class Caller(Protocol):
     """One request, in whatever protocol it came by."""
 
-    def read(self, servable: Servable, with_sources: bool) -> Query: ...
+    def read(self, servable: Servable, traced: bool) -> Query: ...
 
     def prepare(self, servable: Servable, query: Query, scores: Scores) -> None:
         """Make the answer, without sending it yet."""
@@ -63,7 +63,7 @@ class Admission:
             self, caller, servable, query, started, received, perf_counter(),
         )  # fmt: skip
         if not job.left:
-            job.scores = {servable.predictor.label: []}
+            job.scores = {label: [] for label in servable.predictor.labels}
             job.finish(job.read)
             return None
         batcher.submit(job)

@@ -36,7 +36,7 @@ _STATUSES = (200, 400, 401, 404, 405, 408, 413, 422, 429, 431, 499, 500, 503, 50
 _OUTCOMES = ("success", "failure")
 _EVENTS = {
     "model_loads": ("Versions loaded or refused, by each worker.", _OUTCOMES),
-    "catalog_loads": ("Catalogues loaded or refused, by each worker.", _OUTCOMES),
+    "catalog_loads": ("Side tables loaded or refused, by each worker.", _OUTCOMES),
     "request_log_requests": ("Requests for the request log.", ("written", "dropped", "failed")),
 }
 _SLOTS = ["queued", *(f"{name} {each}" for name, (_, all_) in _EVENTS.items() for each in all_)]

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ..errors import ConfigError
-from ..features.feature import Feature
+from ..features.formats import iso
 from ..features.values import plain_value
 from ..inputs.requests import Query
 from ..inputs.resolution import Source
+from ..model.predictor import named
 from .batcher import Scores
 from .logs import log
 from .metrics import Metrics
@@ -54,7 +55,7 @@ class RequestLog:
         return random.random() < self._sample
 
     def offer(self, servable: Servable, query: Query, scores: Scores, id_: str | None) -> None:
-        """`query` must have been read with its sources."""
+        """`query` must have been traced."""
         if not (rows := len(query.resolution.batch)):
             return
         if self._offered - self._taken > _MAX_WAITING_CANDIDATES:
@@ -99,14 +100,10 @@ def _lines(entry: _Entry) -> bytes:
     servable, query = entry.servable, entry.query
     version, kept = servable.version, query.resolution.kept
     indices = range(len(query.ids)) if kept is None else kept
-    table = {
-        feature.name: _values(servable, query, column, feature, indices)
-        for column, feature in enumerate(version.manifest.features)
-    }
-    table |= {
-        "served_index": list(indices),
-        "served_probability": entry.scores[servable.predictor.label],
-    }
+    places = servable.signature.places(as_logged=True)
+    table = {name: _values(servable, query, place, indices) for name, place in places.items()}
+    table["served_index"] = list(indices)
+    table |= {f"served_{name}": scores for name, scores in named(entry.scores).items()}
     about = {
         "served_at": entry.when,
         "served_request_id": entry.request_id,
@@ -119,27 +116,31 @@ def _lines(entry: _Entry) -> bytes:
     return msgspec.json.Encoder().encode_lines(rows)
 
 
-def _values(
-    servable: Servable, query: Query, column: int, feature: Feature, indices: Sequence[int]
-) -> list[Any]:
-    """One feature of each scored candidate, from wherever the resolution took it."""
-    types, resolution = servable.reader.types, query.resolution
-    assert resolution.sources is not None
+def _values(servable: Servable, query: Query, place: int, indices: Sequence[int]) -> list[Any]:
+    """One field of each scored candidate, from wherever the resolution took it."""
+    types, trace, field = (
+        servable.reader.types,
+        query.resolution.trace,
+        servable.signature.fields[place],
+    )
+    assert trace is not None
 
     def from_source(source: int) -> list[Any]:
         if source in (Source.CANDIDATE, Source.ID):
-            name = "id" if source == Source.ID else feature.name
+            name = "id" if source == Source.ID else field.name
             sent = types.in_candidates(query.sent, name, len(query.ids))
             return [sent[index] for index in indices]
-        if source == Source.SIDE_TABLE and servable.catalog:
-            return servable.catalog.values(feature, resolution.batch.item_of)
-        shared = (
-            types.in_context(query.sent, feature.name)
-            if source == Source.CONTEXT
-            else feature.serve_as
-        )
+        if source == Source.SIDE_TABLE:
+            table = servable.tables.users if field.context else servable.tables.catalog
+            assert table
+            return table.values(field, trace.user_of if field.context else trace.item_of)
+        shared = field.serve_as
+        if source == Source.CONTEXT:
+            shared = types.in_context(query.sent, field.name)
+        elif field is servable.signature.clock and trace.now:
+            shared = iso(trace.now)
         return [shared] * len(indices)
 
-    sources = resolution.sources[:, column].tolist()
+    sources = trace.sources[:, place].tolist()
     values = {source: from_source(source) for source in set(sources)}
-    return [plain_value(feature, values[source][row]) for row, source in enumerate(sources)]
+    return [plain_value(field, values[source][row]) for row, source in enumerate(sources)]

@@ -30,6 +30,7 @@ class Settings(BaseSettings):
     provider: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "fp32", "int8"] = "auto"
     catalog: Path | None = None
+    users: Path | None = None
     ignore: str = ""
     max_candidates: PositiveInt = 10_000
     max_body_bytes: PositiveInt = 16 << 20

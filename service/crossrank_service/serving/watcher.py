@@ -1,4 +1,4 @@
-"""What a worker serves, and the thread that follows `CURRENT` and the catalogue."""
+"""What a worker serves, and the thread that follows `CURRENT` and the side tables."""
 
 import logging
 import mmap
@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..atomic import replace_text, stamp
-from ..catalog.cache import CatalogCache
-from ..catalog.side_table import Catalog
+from ..catalog.cache import TableCache
+from ..catalog.side_table import NO_TABLES, TITLES, EncodedTable, EncodedTables
 from ..errors import CrossrankError
 from ..features.batch import FeatureBatch
 from ..model.directory import ModelDirectory
@@ -46,7 +46,10 @@ class VersionWatcher:
         self._settings, self._metrics = settings, metrics
         self._directory = ModelDirectory(settings.model)
         self._last_good = shared / "last-good-version"
-        self._catalogs = CatalogCache(settings.catalog, shared) if settings.catalog else None
+        self._caches = [
+            TableCache("item", settings.catalog, shared) if settings.catalog else None,
+            TableCache("user", settings.users, shared) if settings.users else None,
+        ]
         self._refused: Path | None = None
         self._seen: tuple[Hashable, ...] = self._state()
         self._directory.check_usable()
@@ -101,7 +104,7 @@ class VersionWatcher:
                 self._report(error)
             if (
                 self.in_service
-            ):  # the catalogue, or the accepted columns, may have changed all the same
+            ):  # a side table, or the accepted columns, may have changed all the same
                 self._refresh(self.in_service.servable.version.name, _let_requests_through)
 
     def _report(self, error: Exception) -> None:
@@ -114,9 +117,11 @@ class VersionWatcher:
 
         It is taken between requests, five times a second, so it is a few system calls as a rule.
         """
-        catalog = self._settings.catalog and stamp(self._settings.catalog)
+        tables = tuple(
+            each and stamp(each) for each in (self._settings.catalog, self._settings.users)
+        )
         refused = sorted(self._refused.glob("*")) if self._refused else []
-        return *map(stamp, (self._directory.path, self._directory.current, *refused)), catalog
+        return *map(stamp, (self._directory.path, self._directory.current, *refused)), tables
 
     def _refresh(self, name: str | None, pause: Pause) -> None:
         settings, before = self._settings, self.in_service and self.in_service.servable
@@ -129,30 +134,36 @@ class VersionWatcher:
             _touch(
                 [version.predictor.embeddings.table, *version.predictor.vocabulary.arrays], pause
             )
-        catalog = self._catalog(version, before.catalog if before else None, pause)
+        pairs = zip(self._caches, before.tables if before else NO_TABLES, strict=True)
+        tables = EncodedTables(
+            *(self._table(cache, version, old, pause) if cache else None for cache, old in pairs)
+        )
         unused = {*self._directory.columns(pause), *map(str.strip, settings.ignore.split(","))}
-        self._serve(Servable(version, catalog, unused - {""}, settings.max_candidates))
+        self._serve(Servable(version, tables, unused - {""}, settings.max_candidates))
         if is_new:
             self._announce(version)
 
-    def _catalog(
-        self, version: ModelVersion, before: Catalog | None, pause: Pause
-    ) -> Catalog | None:
-        if self._catalogs is None:
-            return None
-        catalog, refusal = self._catalogs.open(version)
+    def _table(
+        self, cache: TableCache, version: ModelVersion, before: EncodedTable | None, pause: Pause
+    ) -> EncodedTable:
+        (table, refusal), title = cache.open(version), TITLES[cache.role]
         if refusal:
             self._metrics.count("catalog_loads", "failure")
-            log("catalogue refused; the last good one serves", logging.ERROR, cause=refusal)
-        if catalog is not before:
-            _touch(catalog.arrays, pause)
+            log(f"{title} refused; the last good one serves", logging.ERROR, cause=refusal)
+        if table is not before:
+            _touch(table.arrays, pause)
             self._metrics.count("catalog_loads", "success")
-            log("catalogue loaded", items=catalog.size, lacks_features=catalog.lacks)
-        return catalog
+            log(
+                f"{title} loaded",
+                logging.INFO,
+                **{f"{cache.role}s": table.size},
+                lacks_features=table.lacks,
+            )
+        return table
 
     def _serve(self, servable: Servable) -> None:
         metrics, predictor = self._metrics, servable.predictor
-        coverage = metrics.feature_counts([each.name for each in servable.reader.features])
+        coverage = metrics.feature_counts([each.name for each in servable.signature.features])
         servable.warm_up()
 
         def predict(batch: FeatureBatch) -> Outputs:

@@ -2,8 +2,10 @@
 
 import csv
 import io
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
@@ -20,6 +22,7 @@ from .layout import Layout
 
 # The csv module's default of 128 KiB would refuse long values that Arrow reads.
 csv.field_size_limit(max(csv.field_size_limit(), 16 << 20))
+_DOUBLED, _ESCAPED = r'[^"]|""', r'[^"\\]|\\.'
 
 
 class DelimitedFile:
@@ -37,7 +40,7 @@ class DelimitedFile:
     def read(self, positions: Sequence[int], rows: int) -> Iterator[tuple[pa.Table, np.ndarray]]:
         with files.open_text(self._path, self._layout) as text:
             first = 1 + sum(1 for _ in islice(text, self._dialect.lines_above_data))
-            for block in files.blocks(text):
+            for block in map(self._with_doubled_quotes, files.blocks(text)):
                 table = None if self._dialect.spaced else self._parse_regular(block)
                 if table is None:
                     table = self._parse_irregular(block, text, first)
@@ -49,16 +52,28 @@ class DelimitedFile:
                 self._refuse_unnamed_values(table, numbers)
                 yield table.select(positions), numbers
 
+    def _is_sound(self, data: bytes, quoted: str) -> bool:
+        """Whether each field is bare, or is all one quoted value with such contents."""
+        ends = rf"\x{ord(self._dialect.delimiter):02x}\r\n"
+        field = f'(?:"(?:{quoted})*"|[^"{ends}][^{ends}]*)?'
+        whole = f"(?s)^(?:{field}[{ends}])*{field}$"
+        return bool(pc.match_substring_regex(pa.array([data]), whole)[0].as_py())
+
+    def _with_doubled_quotes(self, block: str) -> str:
+        """Spark writes a quote inside quotes as `\\"`, and a backslash there as two."""
+        if '\\"' not in block or not self._is_sound(block.encode(), _ESCAPED):
+            return block
+        ends = re.escape(self._dialect.delimiter) + r"\r\n"
+        unescaped = partial(re.compile(r'\\(["\\])').sub, lambda found: found[1].replace('"', '""'))
+        quoted = re.compile(f'(?<![^{ends}])"(?:{_ESCAPED})*+"', re.DOTALL)
+        return quoted.sub(lambda found: unescaped(found[0]), block)
+
     def _parse_regular(self, block: str) -> pa.Table | None:
         """Arrow's reading of a block, if its quotes are sound and its rows are even."""
         delimiter, data = self._dialect.delimiter, block.encode()
         # Arrow would let a quote that is never closed swallow the rows below it.
-        if b'"' in data:
-            ends = rf"\x{ord(delimiter):02x}\r\n"
-            field = f'(?:"(?:[^"]|"")*"|[^"{ends}][^{ends}]*)?'
-            sound = pc.match_substring_regex(pa.array([data]), f"^(?:{field}[{ends}])*{field}$")
-            if not sound[0].as_py():
-                return None
+        if b'"' in data and not self._is_sound(data, _DOUBLED):
+            return None
         with suppress(pa.ArrowInvalid):
             return pyarrow.csv.read_csv(
                 pa.py_buffer(data),

@@ -4,11 +4,13 @@ import glob
 import io
 import os
 import re
+import zipfile
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -16,6 +18,7 @@ import pyarrow as pa
 from ..errors import DataError
 from .layout import Layout
 
+_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"\x28\xb5\x2f\xfd": "zstd", rb"BZh[1-9]": "bz2"}
 BLOCK_CHARACTERS = 8 << 20
 """Text is parsed this much at a time, which bounds memory whatever the file's size."""
 
@@ -59,22 +62,42 @@ def open_binary(path: Path) -> pa.NativeFile:
     return pa.OSFile(os.fsencode(path))
 
 
+def _unpacked(path: Path) -> Any:
+    start = signature(path)
+    if start != b"PK\x03\x04":
+        compression = next(
+            (name for mark, name in _COMPRESSIONS.items() if re.match(mark, start)), None
+        )
+        return pa.input_stream(open_binary(path), compression)
+    with zipfile.ZipFile(path) as archive:  # a member that is open keeps the file open
+        names = [
+            name for name in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX/)|/$", name)
+        ]
+        if "[Content_Types].xml" in names or "mimetype" in names:
+            raise DataError(f"{path} is a workbook; save it as CSV")
+        if len(names) != 1 or names[0].endswith(".parquet"):
+            raise DataError(f"{path} is a zip archive, and not of one text file; unpack it")
+        return archive.open(names[0])
+
+
 @contextmanager
 def open_text(path: Path, layout: Layout) -> Iterator[TextIO]:
-    """The text of a file, gzipped or not, after any byte-order mark, with line ends untouched."""
-    compression = "gzip" if signature(path).startswith(b"\x1f\x8b") else None
+    """The text of a file, compressed or not, after any byte-order mark, with line ends untouched."""
     encoding = layout.encoding or "utf-8"
     codec = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
     try:
-        with io.TextIOWrapper(
-            pa.input_stream(open_binary(path), compression), codec, newline=""
-        ) as text:
+        with io.TextIOWrapper(_unpacked(path), codec, newline="") as text:
             yield text
     except UnicodeError as error:
+        line = 1
+        with suppress(UnicodeError), io.TextIOWrapper(_unpacked(path), codec, "replace") as text:
+            line = next((number for number, each in enumerate(text, 1) if "\ufffd" in each), line)
         raise DataError(
-            f"{path} is not {encoding} text. Save it as CSV in UTF-8, or name its encoding under "
-            '[data], such as encoding = "cp1252" or encoding = "utf-16"'
+            f"{path} is not {encoding} text, at line {line}. Save it as CSV in UTF-8, or name its "
+            'encoding under [data], such as encoding = "cp1252" or encoding = "utf-16"'
         ) from error
+    except (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError) as error:
+        raise DataError(f"cannot unpack {path}: {error}") from error
 
 
 def blocks(text: TextIO) -> Iterator[str]:

@@ -22,6 +22,12 @@ from .names import match
 from .typed import Frame, ParquetFile
 
 _INDEX_OR_UNNAMED = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
+_SPARSE_FORMATS = {
+    "libffm": r"[-+\d.]+[ \t]+\d+:\d+:[-+\d.]",
+    "libsvm": r"[-+\d.]+[ \t]+(qid:\d+[ \t]+)?\d+:[-+\d.e]+\s",
+    "Vowpal Wabbit": r"[-+\d.]+ ([-+\d.]+ )*('?\w+ ?)?\|\w* \S",
+}
+_BATCH_ROWS, _BATCH_CELLS = 1 << 16, 1 << 22
 
 
 class DataFrame(Protocol):
@@ -40,6 +46,8 @@ class RowBatch:
     columns: dict[str, pa.Array]
     _origin: str
     _numbers: np.ndarray
+    groups: np.ndarray | None = None
+    """Which request each row is of, where the file had one row for each."""
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -52,9 +60,12 @@ class RowBatch:
         """
         return f"{self._origin}, row {self._numbers[row]}"
 
-    def take(self, rows: np.ndarray) -> "RowBatch":
-        columns = {name: column.take(rows) for name, column in self.columns.items()}
-        return RowBatch(columns, self._origin, self._numbers[rows])
+    def take(self, rows: np.ndarray, without: Collection[str] = ()) -> "RowBatch":
+        columns = {
+            name: each.take(rows) for name, each in self.columns.items() if name not in without
+        }
+        groups = None if self.groups is None else self.groups[rows]
+        return RowBatch(columns, self._origin, self._numbers[rows], groups)
 
 
 class Table:
@@ -105,15 +116,19 @@ class Table:
             for name in self.columns
         }
 
+    @staticmethod
+    def batch_rows(columns: Collection[str]) -> int:
+        return max(min(_BATCH_ROWS, _BATCH_CELLS // max(len(columns), 1)), 1)
+
     def batches(
-        self, columns: Sequence[str] | None = None, rows: int = 65536
+        self, columns: Sequence[str] | None = None, rows: int | None = None
     ) -> Iterator[RowBatch]:
         """Every row, in order, at most `rows` at a time. Each call starts afresh."""
         names = list(dict.fromkeys(self.columns if columns is None else columns))
         self.require(names)
         empty = True
         for part in self._parts:
-            for batch in part.batches(names, rows):
+            for batch in part.batches(names, rows or self.batch_rows(names)):
                 empty = False
                 yield batch
         if empty:
@@ -131,7 +146,10 @@ class Table:
             name: pa.concat_arrays([each.columns[name] for each in batches])
             for name in first.columns
         }
-        return RowBatch(joined, first._origin, np.concatenate([each._numbers for each in batches]))
+        groups = None if first.groups is None else np.concatenate([each.groups for each in batches])
+        return RowBatch(
+            joined, first._origin, np.concatenate([each._numbers for each in batches]), groups
+        )
 
 
 class _Reader(Protocol):
@@ -164,6 +182,8 @@ class _Part:
         """Each column's position in the file, or the value that its folder gives it."""
 
     def spellings(self, names: list[str]) -> dict[str, str]:
+        if self.columns.keys() >= set(names):
+            return {name: name for name in names}
         found = match(names, self.columns)
         for name in names:
             if name not in found:
@@ -211,10 +231,16 @@ def _reader(path: Path, layout: Layout, expect: Collection[str]) -> _Reader:
     signature = files.signature(path)
     if signature == b"PAR1":
         return ParquetFile(path)
-    if signature in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        raise DataError(f"{path} is a zip archive or a workbook; unpack it, or save it as CSV")
+    if signature == b"\xd0\xcf\x11\xe0":
+        raise DataError(f"{path} is a workbook; save it as CSV")
     with files.open_text(path, layout) as text:
-        is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text.read(1024))
+        start = text.read(1024)
+    for form, pattern in _SPARSE_FORMATS.items():
+        if re.match(pattern, start) and not layout.columns:
+            raise DataError(
+                f"{path} is in {form} format, which crossrank does not read; give it the raw columns, as CSV or Parquet"
+            )
+    is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', start)
     if is_json or {".jsonl", ".ndjson"} & set(path.suffixes):
         return JsonLinesFile(path, layout)
     return DelimitedFile(path, layout, expect)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import zipfile
 
 import pandas as pd
 import polars as pl
@@ -146,7 +147,7 @@ def test_polars_and_chunked_arrow_tables_give_plain_arrays():
         ("absent.csv", "no such file"),
         ("*.tsv", "no such file"),
         ("broken.parquet", r"cannot read broken\.parquet"),
-        ("book.xlsx", r"book\.xlsx is a zip archive or a workbook"),
+        ("book.xlsx", r"cannot unpack book\.xlsx"),
         ([], "is empty"),
         ([{"a": 1}], "cannot read a list"),
         (pa.table({"a": []}), "has no rows"),
@@ -167,3 +168,43 @@ def test_a_layout_refuses_impossible_options(option):
 def test_the_layout_is_imported_without_arrow():
     code = "import sys, crossrank_service.tables.layout; sys.exit('pyarrow' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("how", ["zip", "zstd", "bz2"])
+def test_a_compressed_file_is_read_by_its_content(tmp_path, how):
+    path, text = tmp_path / "log", b"click,ad\n1,a\n"
+    if how == "zip":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("data/log.csv", text)
+            archive.writestr("__MACOSX/data/._log.csv", b"\0")
+    else:
+        with pa.output_stream(path, how) as out:
+            out.write(text)
+    assert values(path) == {"click": ["1"], "ad": ["a"]}
+
+
+def test_sparks_backslashes_and_doubled_quotes_are_both_read(tmp_path):
+    expected = {"name": ['27" monitor, new', 'a\\"b', "C:\\dir\\"], "n": ["1", "2", "3"]}
+    spark = 'name,n\n"27\\" monitor, new",1\n"a\\\\\\"b",2\nC:\\dir\\,3\n'
+    usual = 'name,n\n"27"" monitor, new",1\n"a\\""b",2\n"C:\\dir\\",3\n'
+    assert values(save(tmp_path, {"log.csv": spark})) == expected
+    assert values(save(tmp_path, {"log.csv": usual})) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("1 3:1 10:0.5", "libsvm"),
+        ("0\t0:3:1 1:10:1", "libffm"),
+        ("-1 |user u1 |ad a7", "Vowpal Wabbit"),
+    ],
+)
+def test_a_sparse_format_is_refused_by_its_name(tmp_path, line, name):
+    with pytest.raises(DataError, match=f"is in {name} format"):
+        Table(save(tmp_path, {"log.txt": f"{line}\n" * 3}))
+
+
+def test_a_byte_in_another_encoding_is_refused_with_its_line(tmp_path):
+    (tmp_path / "log.csv").write_bytes(b"ad,click\n" + b"a,1\n" * 5000 + b"caf\xe9,0\n")
+    with pytest.raises(DataError, match="is not utf-8 text, at line 5002"):
+        arrow(tmp_path)

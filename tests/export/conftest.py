@@ -1,0 +1,22 @@
+import pytest
+
+import crossrank
+
+
+@pytest.fixture
+def fit(tmp_path):
+    """Trains quickly into `tmp_path / name`, and gives the outcome and a ranker of that version."""
+
+    def train(log, name="model", config=None, **flags):
+        config = {"train": {"trials": 1, "max_epochs": 8}} | (config or {})
+        outcome = crossrank.train(log, tmp_path / name, config=config, **{"label": "click"} | flags)
+        ranker = crossrank.Ranker.load(
+            tmp_path / name,
+            version=outcome.version,
+            precision="fp32",
+            catalog=flags.get("catalog"),
+            users=flags.get("users"),
+        )
+        return outcome, ranker
+
+    return train
