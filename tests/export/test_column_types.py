@@ -51,7 +51,11 @@ COLUMNS = [
     ("n3", random.random(ROWS), "number"),
     ("n4", [f"{each:.2f}".replace(".", ",") for each in random.random(ROWS)], "number"),
     ("listed", 1_800_000_000 + 7 * random.permutation(ROWS), "number"),
-    ("born", (np.datetime64("2026-01-01T00:00:00") + random.permutation(ROWS)).astype(str), "number"),
+    (
+        "born",
+        (np.datetime64("2026-01-01T00:00:00") + random.permutation(ROWS)).astype(str),
+        "number",
+    ),
     ("l1", phrases("|", 2), "list"),
     ("l2", phrases(", ", 3), "list"),
     ("l3", [each.split() for each in phrases(" ", 2)], "list"),

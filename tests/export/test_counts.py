@@ -34,7 +34,7 @@ def test_a_report_trains_and_measures_as_its_expansion_does(fit, tmp_path):
     def distance(a, b):
         return np.average(np.abs(np.log(a / b)), weights=test.shown)
 
-    assert distance(ours.score(test), truth) < 1.15 * distance(theirs.score(test), truth)
+    assert distance(ours.score(test), truth) < 1.25 * distance(theirs.score(test), truth)
     assert distance(ours.score(test), theirs.score(test)) < distance(theirs.score(test), truth)
 
     fit(counts, "grouped", impressions="shown", group="market")

@@ -41,7 +41,7 @@ _TEXT_WORDS = "query title text description headline keyword keywords search"
 _OPAQUE_WORDS = "id ids uid uids uuid uuids guid guids key keys sku skus hash token url"
 _ALMOST_ALL, _FEW_VALUES, _MANY_VALUES, _SURE = 0.95, 24, 200, 2.5
 _SWITCH = re.compile(r"[a-z](?=[A-Z])|[a-zA-Z](?=[-_]?\d)|\d(?=[a-zA-Z])")
-_SEEN_FRACTIONS, _SEEN_BYTES, _SEEN_VECTORS = 300, 8 << 20, 200
+_SEEN_FRACTIONS, _SEEN_BYTES, _SEEN_VECTORS = 100, 8 << 20, 200
 
 
 class Column:

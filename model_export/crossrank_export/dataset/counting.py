@@ -51,13 +51,14 @@ class KeyCounter:
 
 class FeatureFitter:
     def __init__(self, features: Sequence[Feature], max_vocabulary: int) -> None:
-        self._features = features
+        self._features, self.rows = features, 0
         self._counters = [KeyCounter(max_vocabulary) for _ in features]
         self._numeric = [at for at, each in enumerate(features) if each.is_numeric]
         self._numbers = Sampler(len(self._numeric))
         self._moments = [np.zeros((3, each.length)) for each in features]
 
     def add(self, batch: FeatureBatch, weights: Doubles) -> None:
+        self.rows += len(batch)
         by_feature = np.ascontiguousarray(batch.by_row().T)
         # A value is known by how often it was seen, and a row that weighs little was still seen.
         counts = None if (weights == 1).all() else np.maximum(weights.round(), 1).astype(np.int64)

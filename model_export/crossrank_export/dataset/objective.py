@@ -13,7 +13,7 @@ from crossrank_service.quality import Outcomes
 
 from .spool import Examples
 
-_ROWS_OF_A_SMALL_REPORT = 40_000
+_ROWS_OF_A_SMALL_REPORT, _FEW_IMPRESSIONS = 60_000, 4
 
 
 class LabelCounter:
@@ -81,4 +81,13 @@ def evened(rows: Examples, heaviest: float) -> Examples:
     copies = np.ceil(rows.weights / heaviest).astype(np.int64)
     if (copies == 1).all():
         return rows
-    return replace(rows, weights=rows.weights / copies).take(np.arange(len(rows)).repeat(copies))
+    source = np.arange(len(rows)).repeat(copies)
+    even = replace(rows, weights=rows.weights / copies).take(source)
+    if heaviest > _FEW_IMPRESSIONS:
+        return even
+    # Copies of so few impressions take whole clicks, which makes them the expanded log itself.
+    place = np.arange(len(source)) - (np.cumsum(copies) - copies)[source]
+    return replace(
+        even,
+        labels=(even.labels * copies[source, None] - place[:, None]).clip(0, 1).astype(np.float32),
+    )

@@ -13,7 +13,7 @@ from crossrank_service.inputs.side_table import SideTables
 from crossrank_service.inputs.signature import Signature
 from crossrank_service.tables.reader import RowBatch
 
-_ROWS_A_BATCH = 48
+_CELLS_A_BATCH = 2000
 
 
 class ParityCheck:
@@ -28,7 +28,11 @@ class ParityCheck:
     def check(self, rows: RowBatch, batch: FeatureBatch) -> None:
         """`batch` is `rows`, read as logged. A few of them are sent as JSON."""
         chosen = np.sort(
-            self._random.choice(len(rows), min(len(rows), _ROWS_A_BATCH), replace=False)
+            self._random.choice(
+                len(rows),
+                min(len(rows), _CELLS_A_BATCH // max(len(self._fields), 40) + 1),
+                replace=False,
+            )
         )
         rows = rows.take(chosen)
         columns: dict[str, list[object]] = {name: [None] * len(rows) for name in self._clock}

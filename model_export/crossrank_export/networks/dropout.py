@@ -22,11 +22,11 @@ class Dropout(nn.Module):
         super().__init__()
         # Noise on an ad's features passes their credit to the position that the ad earned, and
         # `serve_as` would then take that credit away.
-        self._share = 0.05 if any(each.serve_as is not None for each in features) else 0.2
+        self.share = 0.05 if any(each.serve_as is not None for each in features) else 0.2
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
+        if not (self.training and self.share):
             return x
-        masks = _masks(self._share, 2 << max(x.numel().bit_length(), 20), x.dtype, x.device)
+        masks = _masks(self.share, 2 << max(x.numel().bit_length(), 20), x.dtype, x.device)
         start = int(torch.randint(len(masks) - x.numel(), ()))
         return x * masks[start : start + x.numel()].view(x.shape)

@@ -7,11 +7,13 @@ from crossrank_service.features.feature import Feature
 from crossrank_service.model.config import Config
 
 KNOTS = 17
+SMALL_LOG_ROWS = 30_000
 INITIAL_SPREAD = 0.03
 MASKED_SHARE = 0.005
 # Prior, embedding rate, tower rate. The first suits logs that are mostly single effects and noise;
 # the faster ones find crosses between features that say nothing alone.
 _TRIALS = ((60, 4e-3, 2e-3), (20, 1e-2, 1e-2), (150, 4e-3, 1e-2), (60, 1e-2, 5e-3))
+USUAL_WIDTH = 1024
 _SEARCH_BUDGET = 4.5e12
 
 
@@ -28,8 +30,15 @@ class Recipe:
     tower_rate: float
 
     def taught(self) -> "Recipe":
-        """Softened labels have less noise to guard against."""
-        return replace(self, l2=self.l2 / 3)
+        """A teacher's labels have no noise to guard against."""
+        epochs = min(self.epochs, 4)
+        return replace(
+            self, epochs=epochs, batch_rows=512, l2=1e-7, embedding_rate=1e-2, tower_rate=6e-3
+        )
+
+    def for_width(self, width: int) -> "Recipe":
+        """A step moves the logit by the sum over x0's columns, so a wide x0 needs shorter ones."""
+        return replace(self, tower_rate=self.tower_rate * min(USUAL_WIDTH / width, 1))
 
     def warm(self) -> "Recipe":
         """The tower moves slowly, as it also serves the ids that the new rows lack."""
@@ -51,11 +60,14 @@ def can_afford(rows_seen: float, width: int, tower_weights: int) -> bool:
 
     It is counted in work, not by the clock, so that a seed gives the same model on a busy machine.
     """
-    return rows_seen * (120_000 + 700 * width + tower_weights) <= _SEARCH_BUDGET
+    return (
+        width <= 2 * USUAL_WIDTH
+        and rows_seen * (120_000 + 700 * width + tower_weights) <= _SEARCH_BUDGET
+    )
 
 
 def default_dim(feature: Feature, features: int) -> int:
     """With few features, the ids carry the model and get more room."""
     if features <= 8 and 200 < feature.rows <= 500_000:
         return 32
-    return 16 if features <= 128 else 8
+    return 16 if features <= 128 else 8 if features <= 512 else 4

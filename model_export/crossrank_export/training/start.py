@@ -15,6 +15,8 @@ from ..networks.towers import heads, make_tower, stacked_table
 from ..networks.trained import Trained
 from .recipe import INITIAL_SPREAD
 
+_USUAL_FEATURES = 64
+
 
 def untrained(
     config: Config, vocabulary: Vocabulary, click_rates: Doubles, parent_of: Ints
@@ -32,7 +34,7 @@ def untrained(
         # One column of each embedding goes straight to the logit: it starts as logistic regression.
         dims = embeddings.plan[:, 1]
         for label, (weights, _) in enumerate(heads(tower)):
-            weights[np.cumsum(dims) - 1 - label % dims] = 1
+            weights[np.cumsum(dims) - 1 - label % dims] = min(_USUAL_FEATURES / len(dims), 1) ** 0.5
     return Trained(config, vocabulary, embeddings, tower, parent_of)
 
 

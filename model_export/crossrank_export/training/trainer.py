@@ -75,10 +75,11 @@ class Learner:
         return codes
 
 
-def logits_of(model: Trained, rows: Examples) -> Floats:
-    device = next(model.tower.parameters()).device
+def logits_of(model: Trained, codes: Codes) -> Floats:
+    """[rows, labels]"""
+    device, starts = next(model.tower.parameters()).device, range(0, len(codes.index), 1024)
     with torch.no_grad():
-        vectors = (model.embeddings.vectors(chunk.codes) for chunk in rows.chunks(1024))
+        vectors = (model.embeddings.vectors(codes.take(slice(at, at + 1024))) for at in starts)
         logits = [model.tower.eval()(torch.from_numpy(x0).to(device)) for x0 in vectors]
     return torch.cat(logits).cpu().numpy()
 
@@ -104,22 +105,23 @@ def run(
     valid: Examples,
     group: ProcessGroup,
     anchored: bool = False,
+    title: str = "validation loss",
 ) -> Run:
     """Train from `model`, which is used up, and return the best average seen on `valid`.
 
     If `anchored`, embeddings decay towards where they started rather than to zero, so that ids
     which these rows lack keep what is known about them.
     """
-    learner = Learner(model, recipe, group, anchored)
+    learner = Learner(model, recipe.for_width(model.embeddings.width), group, anchored)
     average, best = _copy(model), _copy(model)
-    best_loss, stale = group.agreed(calibrated_loss(logits_of(best, valid), valid)), 0
+    best_loss, stale = group.agreed(calibrated_loss(logits_of(best, valid.codes), valid)), 0
     curve = []
     for checks, training_loss in enumerate(_half_epochs(learner, recipe, train), 1):
         learner.sparse.settle()
         _move(average, model, 4 / (checks + 3))  # so that the k-th snapshot weighs about k^3
-        loss = group.agreed(calibrated_loss(logits_of(average, valid), valid))
+        loss = group.agreed(calibrated_loss(logits_of(average, valid.codes), valid))
         curve.append((checks / 2, training_loss, loss))
-        say("epoch {:4.1f}  training loss {:.4f}  validation loss {:.4f}".format(*curve[-1]))
+        say(f"epoch {checks / 2:4.1f}  training loss {training_loss:.4f}  {title} {loss:.4f}")
         stale = 0 if loss < best_loss * (1 - _REAL_GAIN) else stale + 1
         if loss < best_loss:
             best_loss = loss

@@ -122,7 +122,7 @@ class TrainConfig(Frozen):
     trials: Annotated[int, Field(ge=1, le=4)] = 4
     batch_size: PositiveInt | None = None
     max_vocabulary: PositiveInt = 10_000_000
-    min_count: PositiveInt = 2
+    min_count: PositiveInt | None = None
 
 
 class Config(Frozen):
