@@ -1,4 +1,4 @@
-"""Each real log, whole or sampled: as crossrank reads it, and as one flat table for boosted trees."""
+"""Each real log, whole or sampled: as crossrank reads it, and as a flat table for trees."""
 
 import tomllib
 from typing import NamedTuple

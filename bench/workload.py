@@ -72,7 +72,7 @@ class Workload:
         self.features = self.opened.manifest.features
         self.context = [feature.name for feature in self.features if feature.context]
 
-    def _batch(self, part):
+    def rows(self, part):
         return Table(self.data[part], self.opened.manifest.config.data).head(200_000)
 
     def requests(self, candidates):
@@ -94,7 +94,7 @@ class Workload:
         """A million items, each with the candidate features of a random training row."""
         path = self.folder / "catalog.csv"
         if not path.exists():
-            batch = self._batch("train")
+            batch = self.rows("train")
             own = {name: each for name, each in batch.columns.items() if name not in self.context}
             del own["label"]
             items = pa.table(own).take(np.random.default_rng(0).integers(len(batch), size=ITEMS))
@@ -109,7 +109,7 @@ class Workload:
 
     def write_peer_assets(self):
         """The vocabularies as dictionaries, and the catalogue encoded ahead."""
-        batch = self._batch("train")
+        batch = self.rows("train")
         spec = {
             "graph": str(self.opened.folder / "model.onnx"),
             "numbers": {},

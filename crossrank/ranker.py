@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NotRequired, Self, TypedDict
 
 import msgspec
 
-from crossrank_service.catalog.side_table import NO_TABLES
+from crossrank_service.catalog.encoded import NO_TABLES
 from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.version import ModelVersion, PrecisionChoice, ProviderChoice
 from crossrank_service.native.kernel import Doubles

@@ -1,4 +1,4 @@
-"""CatBoost or LightGBM with its defaults, stopped early. Writes its probabilities for the test rows."""
+"""CatBoost or LightGBM with its defaults, stopped early. Writes its test probabilities."""
 
 import sys
 from pathlib import Path

@@ -90,7 +90,8 @@ def for_warm_start(config: Config, live: Config, columns: Sequence[str]) -> Conf
         or len(data.labels) != len(live.data.labels)
     ):
         raise ConfigError(
-            "--warm-start needs the live version's [model], [features], context and number of labels"
+            "--warm-start needs the live version's [model], [features], "
+            "context and number of labels"
         )
     known = {
         *live.features,

@@ -14,9 +14,9 @@ from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.manifest import Manifest, no_pause
 from crossrank_service.tables.reader import Source
 
+from .dataset.example_requests import make_requests
 from .dataset.fingerprints import Fingerprints
 from .dataset.objective import LabelCounter, Objective, evened
-from .dataset.requests import make_requests
 from .dataset.sources import FLAGS
 from .dataset.spool import BLOCK_ROWS, Spool
 from .networks.trained import Trained
@@ -90,7 +90,7 @@ def train(
 def _live(
     directory: ModelDirectory, warm_start: bool
 ) -> tuple[Manifest | None, Trained | None, Fingerprints]:
-    """The live version's manifest; and for a warm start, its model and the rows that it has seen."""
+    """The live version's manifest; and for a warm start, its model and the rows it has seen."""
     if warm_start:
         folder = directory.bundle()
         manifest = Manifest.read(folder, verify=no_pause)

@@ -57,7 +57,8 @@ def prepare(
         name for name in from_sides if name in config.features and name not in files.columns
     ):
         raise DataError(
-            f"the live version had {name!r} from --{from_sides[name]}; give that, or --ignore {name}"
+            f"the live version had {name!r} from --{from_sides[name]}; give that, "
+            f"or --ignore {name}"
         )
     if live and warm:
         config = for_warm_start(config, live.config, files.columns)
@@ -108,7 +109,8 @@ def _print_schema(schema: LogSchema) -> None:
         say(note)
     if (clock := schema.signature.clock) and not clock.timezone:
         say(
-            f"{clock.name} names no zone, so requests must bring it; with --timezone, the server's clock can"
+            f"{clock.name} names no zone, so requests must bring it; with --timezone, "
+            "the server's clock can"
         )
     if schema.config.data.item is None and "id" not in schema.config.features:
         say('no --item was named, so a candidate\'s "id" is only echoed, and is not a feature')
@@ -131,7 +133,8 @@ def count(
     for name, clicks in zip(config.data.labels, labels.clicks, strict=True):
         if not clicks:
             raise DataError(
-                f"no training row has the label {name!r}; give more rows, or validation rows with --valid"
+                f"no training row has the label {name!r}; give more rows, "
+                "or validation rows with --valid"
             )
     vocabulary = (
         grown_vocabulary(fitter, previous, config)
@@ -164,5 +167,6 @@ def _check_serve_as(vocabulary: Vocabulary, schema: LogSchema) -> None:
             )
         if not is_seen:
             raise ConfigError(
-                f"features.{feature.name}.serve_as: training never saw {feature.serve_as!r}; it saw {seen}"
+                f"features.{feature.name}.serve_as: training never saw {feature.serve_as!r}; "
+                f"it saw {seen}"
             )

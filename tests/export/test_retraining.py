@@ -4,10 +4,13 @@ import resource
 import subprocess
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import crossrank
 from crossrank_export.dataset.synthetic import CONFIG
+from crossrank_export.release.reexport import export
+from crossrank_service.catalog.builder import SideSources
 from crossrank_service.errors import ConfigError
 from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.manifest import Manifest
@@ -96,3 +99,43 @@ def test_killed_crowded_or_out_of_space_trainings_leave_the_model_usable(own_mod
     assert len(written) == 2
     assert crossrank.Ranker.load(own_model).version in written
     assert not list(own_model.glob(".*"))
+
+
+def test_every_kind_of_feature_and_label_takes_a_warm_start_and_an_export(tmp_path):
+    random, model = np.random.default_rng(0), tmp_path / "model"
+    items = pa.table(
+        {
+            "ad": range(50),
+            "look": list(random.normal(size=(50, 4))),
+            "listed": ["2026-01-01", "2026-01-03"] * 25,
+        }
+    )
+    users = pa.table({"uid": range(9), "seen": [[n, n + 1] for n in range(9)]})
+    sides = {"catalog": items, "users": users}
+
+    def week(first):
+        ad, shown = random.integers(50, size=900), random.integers(1, 9, 900)
+        clicks = random.binomial(shown, 0.2 + 0.3 * (ad % 2))
+        times = np.datetime64("2026-01-05", "s") + 86400 * first + 670 * np.arange(900)
+        columns = {"ts": times, "ad": ad, "uid": random.integers(9, size=900), "shown": shown}
+        return pa.table(columns | {"click": clicks, "buy": random.binomial(clicks, 0.3)})
+
+    roles = {"label": ["click", "buy"], "impressions": "shown", "item": "ad", "user": "uid"}
+    first = crossrank.train(week(0), model, config=QUICK, **roles, **sides)
+    warm = crossrank.train(week(7), model, config=QUICK, warm_start=True, **sides)
+    afresh = crossrank.train(week(7), model, config=QUICK, promote=False, **sides)
+    exported = export(model, week(14), None, sources=SideSources(**sides))
+    assert warm.promoted
+    manifests = [Manifest.read(model / each.version) for each in (first, warm, afresh, exported)]
+    for manifest in manifests:
+        assert {each.name: each.type for each in manifest.features} == {
+            **dict.fromkeys(("ts:hour", "ts:weekday", "uid", "ad"), "category"),
+            **{"seen": "list", "listed": "time", "look": "vector"},
+        }
+        assert (manifest.parents, manifest.clock.name) == ({"buy": "click"}, "ts")
+    later = week(14)
+    found = [
+        crossrank.evaluate(model, later, version=each.version, precision="fp32", **sides)
+        for each in (warm, exported)
+    ]
+    assert found[0] == found[1]

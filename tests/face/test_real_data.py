@@ -4,6 +4,7 @@ import gzip
 import tomllib
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
@@ -61,3 +62,16 @@ def test_flags_alone_give_a_served_model(name, flags, auc, tmp_path):
     assert crossrank.evaluate(tmp_path, real_data(f"{name}/test.parquet"))["auc"] >= auc
     with Server(tmp_path) as server:
         assert len(server.rank(server.http.get("/model").json()["example"])["results"]) == 3
+
+
+def test_one_network_is_as_good_as_two_on_hillstroms_labels(tmp_path):
+    rows = pd.read_csv(real_data("hillstrom/emails.csv.gz")).drop(columns="spend")
+    train, test, labels = rows[:40_000], rows[40_000:], ["visit", "conversion"]
+    crossrank.train(train, tmp_path / "both", label=labels)
+    for label, together in crossrank.evaluate(tmp_path / "both", test)["labels"].items():
+        crossrank.train(train, tmp_path / label, label=label, ignore=[*{*labels} - {label}])
+        alone = crossrank.evaluate(tmp_path / label, test)
+        print(label, together, alone, sep="\n")
+        assert together["logloss"] < 1.005 * alone["logloss"]
+        # Within two standard errors of the counts of clicks, in training and here.
+        assert abs(together["calibration"] - 1) < 2 * (1.6 / together["clicks"]) ** 0.5

@@ -24,7 +24,7 @@ from crossrank_service.native.kernel import Doubles, Floats, Ints, Mask
 from crossrank_service.tables.arrays import JSON, values_of
 
 from . import signal
-from .formats import DATE_FORMATS, readings
+from .format_guess import DATE_FORMATS, readings
 
 _ID_WORDS = """id ids uid uuid guid key code sku hash zip zipcode postcode postal type category cat
 class index idx no phone ip version"""
@@ -232,14 +232,14 @@ class Column:
             return "list"
         return "text" if self._is_prose() else "category"
 
-    def useless_as(self) -> str | None:
-        """Why the column can tell a model nothing, if so."""
+    def useless_as(self, is_report: bool) -> str | None:
+        """Why the column can tell a model nothing, if so. A report's row is many impressions."""
         filled = self.counts.total()
         if not filled:
             return "is empty"
         if len(self.counts) == 1 and filled == len(self._labels):
             return "is constant"
-        if len(self.counts) == filled and self.type == "category":
+        if len(self.counts) == filled and self.type == "category" and not is_report:
             return "is a row id"
         if self.type == "list" and len(self.counts) > _MANY_VALUES:
             items = list(self._items(self.separator) - {""})[:_SEEN_VECTORS]

@@ -1,4 +1,4 @@
-"""Short hashes of the rows that a version was trained on, so that it is not judged on them later."""
+"""Short hashes of the rows that a version was trained on, so that it is not judged on them."""
 
 from pathlib import Path
 from typing import Self

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from crossrank_service.catalog.side_table import TITLES
+from crossrank_service.catalog.encoded import TITLES
 from crossrank_service.errors import ConfigError, DataError
 from crossrank_service.features.feature import Feature, FeatureConfig
 from crossrank_service.features.formats import PLAIN
@@ -18,9 +18,9 @@ from crossrank_service.model.config import Config, DataConfig
 from crossrank_service.native.kernel import Ints
 from crossrank_service.tables.reader import RowBatch
 
-from . import times
+from . import event_time
 from .column_types import Column, implied_formats
-from .formats import FormatGuess, check_whole_tables
+from .format_guess import FormatGuess, check_whole_tables
 from .sample import Sample
 from .screening import Verdict, request_ids, screened, top_position
 from .sources import LogFiles
@@ -106,7 +106,7 @@ class _Inference:
         if time and has_clock:
             rows = RowBatch({time.name: column.values}, "the sample", np.arange(len(column.values)))
             seconds = numbers_of(rows, time)
-            features += times.clock_features(time, seconds)
+            features += event_time.clock_features(time, seconds)
             last_day = (np.nanmax(seconds) // DAY + 0.5) * DAY
             clock = time if any(each.of_clock or each.type == "time" for each in features) else None
         features.sort(
@@ -142,7 +142,7 @@ class _Inference:
         if (
             not (self._data.time or self._known)
             and len(self._names) > 1
-            and (found := times.event_time(free))
+            and (found := event_time.evident(free))
         ):
             self._data = self._data.model_copy(update={"time": found})
             self._notes.append(f"{found} is taken for each row's time, so the latest rows validate")
@@ -180,7 +180,7 @@ class _Inference:
                 f"{column.name} numbers each request's candidates, so all are scored at {top}"
             )
             return FeatureConfig(type="category", serve_as=top)
-        if times.is_time(column):
+        if event_time.is_time(column):
             if has_clock:
                 return _A_TIME
             self._notes.append(
@@ -209,7 +209,7 @@ class _Inference:
             column, role = self._columns[feature.name], self._side_columns.get(feature.name)
             given = self._listed.get(feature.name, _A_TIME).format
             if feature.type == "time":
-                given = given or times.number_format(column, is_named_as_time=True)
+                given = given or event_time.number_format(column, is_named_as_time=True)
             if feature.is_numeric:
                 prefer = [*self._named, *known.get(feature.name, ()), *implied]
                 table = self._files.sides[role] if role else self._files.table
@@ -220,13 +220,14 @@ class _Inference:
             guesses[at].feature if at in guesses else each for at, each in enumerate(features)
         ]
         self._notes += dict.fromkeys(
-            f"{each.feature.name}: cells that hold {', '.join(map(repr, each.strays))} count as missing"
+            f"{each.feature.name}: cells that hold {', '.join(map(repr, each.strays))} count as "
+            "missing"
             for each in guesses.values()
             if each.strays
         )
         zone = self._data.timezone
         if self._data.time and not zone:
-            zone = times.zone_of(self._columns[self._data.time], features[-1].format)
+            zone = event_time.zone_of(self._columns[self._data.time], features[-1].format)
         return [
             each.model_copy(update={"timezone": zone}) if each.type == "time" else each
             for each in features
@@ -254,22 +255,25 @@ def _notes_on_rows(files: LogFiles, sample: Sample) -> list[str]:
     notes = [f"{place} is a total, and is left out" for place in files.table.totals[:20]]
     if sample.capped_rows:
         notes.append(
-            f"{sample.capped_rows:,} rows have more clicks than impressions, and count as all clicked"
+            f"{sample.capped_rows:,} rows have more clicks than impressions, "
+            "and count as all clicked"
         )
     for role, share in sample.listed_shares.items():
         if not share:
             raise DataError(
-                f"the {TITLES[role]} has none of the log's {role}s; check that both spell the ids alike"
+                f"the {TITLES[role]} has none of the log's {role}s; "
+                "check that both spell the ids alike"
             )
         if share < 0.99:
             notes.append(
-                f"the {TITLES[role]} lacks the {role} of {1 - share:.0%} of the rows, whose values are missing"
+                f"the {TITLES[role]} lacks the {role} of {1 - share:.0%} of the rows, "
+                "whose values are missing"
             )
     return notes
 
 
 def _is_a_time(column: Column) -> bool:
-    return column.is_date or times.number_format(column, is_named_as_time=True) is not None
+    return column.is_date or event_time.number_format(column, is_named_as_time=True) is not None
 
 
 def _with_case(given: FeatureConfig, column: Column, data: DataConfig) -> FeatureConfig:

@@ -1,5 +1,6 @@
 """Columns that would make a model wrong in silence, if they were taken for ordinary features."""
 
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,13 +12,13 @@ from crossrank_service.native.kernel import Floats, Ints
 from . import signal
 from .column_types import Column
 
-_EPISODES = "request req session sess impression imp auction search srch pageview trace event visit"
+_EPISODES = "request req session sess impression imp auction search srch pageview trace visit"
 _ID_WORDS = "id uuid guid key"
 _WEIGHTS = "weight weights wt w sampleweight rowweight instanceweight exampleweight"
 _COUNTS = """impressions impr imprs imps count cnt rowcount nrows numrows impressioncount
 nimpressions numimpressions totalimpressions"""
-_OUTCOME_WORDS = """clicks ctr cost costs cpc cpm cpa charges spend spent revenue roas conv conversion
-conversions bookings sales orders thru"""
+_OUTCOME_WORDS = """clicks ctr cost costs cpc cpm cpa charges spend spent revenue roas conv
+conversion conversions bookings sales orders amount thru"""
 _PLACE_WORDS = "position pos rank slot"
 _ALMOST_ALL, _MOST_PLACES = 0.98, 1000
 
@@ -40,16 +41,16 @@ def screened(column: Column, data: DataConfig, labels: Floats) -> Verdict | None
     if not (data.impressions or data.weight or is_listed) and (role := _counting_role(column)):
         return Verdict(
             "looks like how much each row counts",
-            f"If so, pass --{role} {name}. If not, pass --ignore {name}",
+            f"If so, pass --{role} {shlex.quote(name)}. If not, pass --ignore {shlex.quote(name)}",
         )
     for label, values in zip(data.labels, labels.T, strict=True):
         if column.counts and (why := _leak(column, values[: len(column.cells)], data)):
             of_label = f" ({label})" * (len(data.labels) > 1)
             return Verdict(
                 f"{why}{of_label}",
-                f"It is probably not known before the click. Pass --ignore {name}",
+                f"It is probably not known before the click. Pass --ignore {shlex.quote(name)}",
             )
-    return Verdict(why) if (why := column.useless_as()) else None
+    return Verdict(why) if (why := column.useless_as(bool(data.impressions))) else None
 
 
 def is_episode_id(column: Column) -> bool:
@@ -58,7 +59,7 @@ def is_episode_id(column: Column) -> bool:
         words[:-1] if column.has_word(_ID_WORDS, last=True) else words if len(words) == 1 else []
     )
     is_named = bool(before) and before[-1] in _EPISODES.split()
-    # `event` alone is as likely a kind of event, and `search` a query.
+    # `search` alone is as likely a query, and `visit` a flag.
     return (is_named and (len(words) > 1 or words[0] in ("request", "session"))) or (
         "".join(words) in {each + "id" for each in _EPISODES.split()}
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from crossrank_service.catalog.builder import NO_SOURCES, SideSources, open_side_table
-from crossrank_service.catalog.side_table import Role
+from crossrank_service.catalog.encoded import Role
 from crossrank_service.inputs.log_table import LogTable
 from crossrank_service.model.config import Config
 from crossrank_service.tables.reader import Source, Table

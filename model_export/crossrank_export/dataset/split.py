@@ -27,7 +27,7 @@ class Split(NamedTuple):
     """Make a new one for each pass over the log."""
 
     divide: Callable[[RowBatch, FeatureBatch, Outcomes], tuple[Outcomes, Outcomes]]
-    """Takes the log's batches in order. Gives what each row counts for in training and validation."""
+    """Takes the log's batches in order. Gives each row's part in training and validation."""
     columns: Sequence[str] = ()
     """What it reads, besides the features and the group."""
 

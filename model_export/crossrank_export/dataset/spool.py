@@ -121,7 +121,8 @@ class Spool:
     def check(self, purpose: str) -> None:
         if not 0 < self.clicks[0] < self.weights[0] * (1 - 1e-9):
             raise DataError(
-                f"the {self._rows:,} {purpose} rows hold {self.clicks[0]:,.0f} clicks, and need both "
+                f"the {self._rows:,} {purpose} rows hold {self.clicks[0]:,.0f} clicks, "
+                "and need both "
                 "clicks and non-clicks; give more rows, or validation rows with --valid"
             )
 

@@ -13,11 +13,11 @@ from crossrank_service.quality import auc, log_loss
 
 from ..dataset.spool import Examples
 from ..networks.trained import Trained
-from .envelope import at_the_edge, climb, extremes, fit_envelope
 from .quantise import InputRange
 from .trace import Array, Node
 from .tuned import Site, TunedBuilder, probabilities_of_vectors, tuned_inputs, tuned_probabilities
 from .unusual import unusual_codes
+from .worst_case import at_the_edge, climb, extremes, fit_envelope
 
 LIMITS = {
     "auc_drop": 0.0002,
@@ -147,7 +147,7 @@ def _moves(a: Doubles, b: Doubles) -> Doubles:
 def _cost(
     exact: list[Doubles], found: list[Doubles], rows: Examples, model: Trained
 ) -> dict[str, float]:
-    """For the label where each is most. The lists have the probabilities of `rows`, then of others."""
+    """For the label where each is most. The lists have `rows`' probabilities, then others'."""
     moves, costs = list(map(_moves, exact, found)), []
     for label, pair in enumerate(zip(exact[0], found[0], strict=True)):
         counts = rows.outcomes.counts(label, model.config.data.negative_keep_rate)

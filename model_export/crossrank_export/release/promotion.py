@@ -62,7 +62,8 @@ def _refusal(
     scored = _score(new, live, held_out, sources)
     if not scored.is_fair.any():
         say(
-            f"the log loss is not compared: the live version {live_name} was trained on these validation rows"
+            f"the log loss is not compared: the live version {live_name} was trained on these "
+            "validation rows"
         )
     for label, live_label in pairs:
         counts = scored.outcomes.counts(label, held_out.data.negative_keep_rate)
@@ -147,6 +148,7 @@ def _moved(what: str, new: float, live: float, noise: float = 0) -> str | None:
     if abs(math.log(new / live)) <= math.log(_ALLOWED_MOVE) + _SURE * noise:
         return None
     return (
-        f"its {what}, {new:.4g}, is far from the {live:.4g} of the live version {{live}}. Check the "
+        f"its {what}, {new:.4g}, is far from the {live:.4g} of the live version {{live}}. "
+        "Check the "
         "log for lost or doubled clicks; if it is right, run `crossrank promote`"
     )

@@ -20,7 +20,7 @@ from ..model.predictor import Predictor
 from ..native.kernel import Ints
 from ..tables.arrays import conformed
 from ..tables.reader import RowBatch, Source, Table
-from .side_table import AS_READ, SUMMARY, TITLES, EncodedTable, EncodedTables, Role
+from .encoded import AS_READ, SUMMARY, TITLES, EncodedTable, EncodedTables, Role
 
 
 class SideSources(NamedTuple):

@@ -15,7 +15,7 @@ from typing import Any
 from ..atomic import locked, stamp
 from ..errors import CrossrankError, DataError
 from ..model.version import ModelVersion
-from .side_table import AS_READ, TITLES, EncodedTable, Role
+from .encoded import AS_READ, TITLES, EncodedTable, Role
 
 
 class TableCache:

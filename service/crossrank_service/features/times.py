@@ -68,7 +68,7 @@ def from_local(micros: int, zone: Ints) -> float:
 
 @kernel
 def from_epoch(number: float) -> float:
-    """Seconds, from a count since 1970 whose size tells its unit; NaN if it is too large for any."""
+    """Seconds, from a count since 1970 whose size tells its unit; NaN if it is too large."""
     unit = 1.0
     while abs(number) >= LAST_SECONDS * unit and unit < 1e12:
         unit *= 1000
@@ -77,7 +77,7 @@ def from_epoch(number: float) -> float:
 
 @kernel
 def _digits(at: int, count: int, before: int) -> int:
-    """The number at an address, or a negative one. The byte before it must be `before`, unless 0."""
+    """The number at an address, or a negative one. It must follow the byte `before`, if any."""
     value = 0 if not before or byte_at(at - 1) == before else -1
     for each in range(at, at + count):
         digit = byte_at(each) - ord("0")

@@ -78,12 +78,14 @@ class OutcomeReader:
     def check(self) -> None:
         if self.capped_rows > max(_MOST_EXCESS_SHARE * self._rows, _MOST_EXCESS_ROWS):
             raise DataError(
-                f"{self.capped_rows:,} of {self._rows:,} rows have more clicks than {self._impressions!r}; "
+                f"{self.capped_rows:,} of {self._rows:,} rows have more clicks than "
+                f"{self._impressions!r}; "
                 "check that the label and the impressions name the right columns"
             )
         if not self._totals.all():
             raise DataError(
-                f"the label {self._labels[0]!r} has one class only; clicks and non-clicks are needed"
+                f"the label {self._labels[0]!r} has one class only; "
+                "clicks and non-clicks are needed"
             )
 
 

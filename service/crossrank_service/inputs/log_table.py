@@ -42,7 +42,7 @@ class Roles(Protocol):
 
 
 class LogTable(Table):
-    """A report's `Total` rows are dropped. A row that lists a request's items becomes one for each."""
+    """A report's `Total` rows are dropped. A row that lists items becomes one for each."""
 
     def __init__(
         self, source: Source, layout: Layout, roles: Roles, expect: Collection[str]

@@ -7,8 +7,8 @@
 5. For the row's time, this machine's clock, if the log's zone is known.
 6. Nowhere: the value is missing.
 
-What depends on the row's time is then computed from it (`clock.py`). In a request, a candidate whose
-item the catalogue lacks, and that brings no features either, is left out.
+What depends on the row's time is then computed from it (`clock.py`). In a request, a candidate
+whose item the catalogue lacks, and that brings no features either, is left out.
 """
 
 import time
@@ -124,7 +124,7 @@ def _locate_items(
 
 @kernel
 def _row_times(cells: Ints, plan: Ints, now: float, out: Ints) -> None:
-    """Fill `out`, [rows], with the key of each one's time. `now` is NaN where it is not to be used."""
+    """Fill `out`, [rows], with the key of each one's time. `now` is NaN if it is not to be used."""
     for row in range(len(out)):
         key, source = _pick(cells, plan, 1 + row, cells.shape[1] - 1, False)
         out[row] = canonical_number_key(now) if source == Source.NOWHERE and now == now else key
@@ -154,8 +154,8 @@ def _resolve(
 ) -> int:
     """Fill the last three, which have a row for each candidate, as `FeatureBatch` defines them.
 
-    `item_of` and `times` have one too, or are empty. Returns twice the number of contexts, plus 1 if
-    a field may be absent; or the complement of a field that is given in both places.
+    `item_of` and `times` have one too, or are empty. Returns twice the number of contexts, plus 1
+    if a field may be absent; or the complement of a field that is given in both places.
     """
     split, found, some_absent = contexts.shape[1], 0, False
     shared = True  # whether every context feature is the same for all rows
@@ -243,7 +243,8 @@ class Resolver:
         outcome = _resolve(cells, tokens, plan, item_of, times, contexts, context_of, keys)
         if outcome < 0:
             raise RequestError(
-                f"context.{self._names[~outcome]}: the candidates have this feature too; give it in one place"
+                f"context.{self._names[~outcome]}: the candidates have this feature too; "
+                "give it in one place"
             )
         if outcome >> 1 < rows:
             contexts = contexts[: outcome >> 1]

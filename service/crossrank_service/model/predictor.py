@@ -44,7 +44,7 @@ def _take_items(item_of: Indices, vectors: Floats, states: NDArray[np.uint8], ou
 
 @kernel
 def _probabilities(logits: Floats, parent_of: Ints, out: Doubles) -> None:
-    """`logits` is [rows, labels], and `out` [labels, rows]. A label's parent is an earlier one, or -1.
+    """`logits` is [rows, labels], and `out` [labels, rows]. A parent is an earlier label, or -1.
 
     In double precision: ONNX Runtime's Sigmoid rounds small probabilities to zero.
     """

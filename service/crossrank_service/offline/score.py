@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..catalog.side_table import EncodedTables
+from ..catalog.encoded import EncodedTables
 from ..errors import ConfigError, DataError
 from ..inputs.columns import ColumnReader
 from ..inputs.labels import OutcomeReader
@@ -55,7 +55,8 @@ class _ScoredTable:
         for name in self._read:
             if name not in self.table.columns and (flag := manifest.side_columns.get(name)):
                 raise DataError(
-                    f"the rows have no column {name!r}; training had it from --{flag}, so give that too"
+                    f"the rows have no column {name!r}; training had it from --{flag}, "
+                    "so give that too"
                 )
         self.table.require(self._read)
 

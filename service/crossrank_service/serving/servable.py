@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..catalog.side_table import NO_TABLES, EncodedTables
+from ..catalog.encoded import NO_TABLES, EncodedTables
 from ..features.batch import concatenate
 from ..inputs import tensors
 from ..inputs.requests import NO_LIMIT, RequestReader

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..atomic import replace_text, stamp
 from ..catalog.cache import TableCache
-from ..catalog.side_table import NO_TABLES, TITLES, EncodedTable, EncodedTables
+from ..catalog.encoded import NO_TABLES, TITLES, EncodedTable, EncodedTables
 from ..errors import CrossrankError
 from ..features.batch import FeatureBatch
 from ..model.directory import ModelDirectory

@@ -51,7 +51,7 @@ def partitions(path: Path) -> dict[str, str | None]:
     return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
 
 
-def signature(path: Path) -> bytes:
+def magic(path: Path) -> bytes:
     """The first bytes of a file, which tell its format more surely than its name does."""
     with path.open("rb") as file:
         return file.read(4)
@@ -63,7 +63,7 @@ def open_binary(path: Path) -> pa.NativeFile:
 
 
 def _unpacked(path: Path) -> Any:
-    start = signature(path)
+    start = magic(path)
     if start != b"PK\x03\x04":
         compression = next(
             (name for mark, name in _COMPRESSIONS.items() if re.match(mark, start)), None
@@ -77,12 +77,15 @@ def _unpacked(path: Path) -> Any:
             raise DataError(f"{path} is a workbook; save it as CSV")
         if len(names) != 1 or names[0].endswith(".parquet"):
             raise DataError(f"{path} is a zip archive, and not of one text file; unpack it")
-        return archive.open(names[0])
+        try:
+            return archive.open(names[0])
+        except RuntimeError as error:  # a password, or a method that Python lacks
+            raise zipfile.BadZipFile(error) from None
 
 
 @contextmanager
 def open_text(path: Path, layout: Layout) -> Iterator[TextIO]:
-    """The text of a file, compressed or not, after any byte-order mark, with line ends untouched."""
+    """The text of a file, compressed or not, after any byte-order mark, with its own line ends."""
     encoding = layout.encoding or "utf-8"
     codec = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
     try:
@@ -96,7 +99,7 @@ def open_text(path: Path, layout: Layout) -> Iterator[TextIO]:
             f"{path} is not {encoding} text, at line {line}. Save it as CSV in UTF-8, or name its "
             'encoding under [data], such as encoding = "cp1252" or encoding = "utf-16"'
         ) from error
-    except (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise DataError(f"cannot unpack {path}: {error}") from error
 
 

@@ -228,17 +228,18 @@ def _open(path: Path, layout: Layout, expect: Collection[str]) -> _Part:
 
 
 def _reader(path: Path, layout: Layout, expect: Collection[str]) -> _Reader:
-    signature = files.signature(path)
-    if signature == b"PAR1":
+    magic = files.magic(path)
+    if magic == b"PAR1":
         return ParquetFile(path)
-    if signature == b"\xd0\xcf\x11\xe0":
+    if magic == b"\xd0\xcf\x11\xe0":
         raise DataError(f"{path} is a workbook; save it as CSV")
     with files.open_text(path, layout) as text:
         start = text.read(1024)
     for form, pattern in _SPARSE_FORMATS.items():
         if re.match(pattern, start) and not layout.columns:
             raise DataError(
-                f"{path} is in {form} format, which crossrank does not read; give it the raw columns, as CSV or Parquet"
+                f"{path} is in {form} format, which crossrank does not read; "
+                "give it the raw columns, as CSV or Parquet"
             )
     is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', start)
     if is_json or {".jsonl", ".ndjson"} & set(path.suffixes):

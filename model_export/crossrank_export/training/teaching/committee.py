@@ -1,4 +1,4 @@
-"""The teacher: networks, a logistic regression and boosted trees, blended as held-out rows advise."""
+"""The teacher: networks, a logistic regression and boosted trees, blended on held-out rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

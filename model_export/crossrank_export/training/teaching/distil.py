@@ -16,13 +16,10 @@ from .committee import Committee, Fold
 from .made_up import made_up_codes
 
 _TAUGHT_ROWS, _MOST_CELLS, _MOST_BYTES = range(2000, 1_000_001), 25_000_000, 1 << 30
-_SMALL_LOG_CELLS, _FOLDS = 1_500_000, 5
+_SMALL_LOG_CELLS, _FOLDS, _FEWEST_CLICKS = 1_500_000, 5, 30
 _WORTHWHILE_GAIN, _NEAR, _FAR = 0.0005, 0.01, 0.1
 """As shares of the log loss."""
 _MOST_MADE_UP, _MADE_UP_A_ROW, _CHECKED_ROWS = 200_000, 20, 10_000
-import os
-
-E = lambda n, d: type(d)(os.environ.get(n, d))
 
 
 def taught(trials: Sequence[Run], train: Spool, valid: Examples, group: ProcessGroup) -> Run:
@@ -31,6 +28,8 @@ def taught(trials: Sequence[Run], train: Spool, valid: Examples, group: ProcessG
     config, features = alone.model.config, alone.model.vocabulary.features
     cells = len(train) * len(features)
     if len(train) not in _TAUGHT_ROWS or cells > _MOST_CELLS or train.size_bytes > _MOST_BYTES:
+        return alone
+    if min(train.clicks[0], train.weights[0] - train.clicks[0]) < _FEWEST_CLICKS:
         return alone
     rows, data = train.in_memory(), config.data
     # Rows of one time, or copies of one row, would flatter each other across folds.

@@ -39,7 +39,7 @@ def made_up_codes(
 
 
 def _blocks(features: Sequence[Feature], index: np.ndarray) -> list[list[int]]:
-    """Each category of many values, with the features that it decides, as an item does its price."""
+    """Each category of many values, with the features it decides, as an item does its price."""
     blocks, index = [], index[:20_000]
     for column, feature in enumerate(features[:100]):
         if feature.type == "category" and feature.known > 30:

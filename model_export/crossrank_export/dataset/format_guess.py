@@ -26,7 +26,7 @@ _DAYS = (
 _HOURS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 DATE_FORMATS = (ISO, *(day + hour for day in _DAYS for hour in _HOURS))
 _WORD = re.compile(r"(?!(?i:[-+]?inf(inity)?)$)\D+|#\S+")
-"""What stands in for a number, such as `unknown` or `#DIV/0!`. `12 kg` is rather a number misspelt."""
+"""What stands in for a number, such as `unknown` or `#DIV/0!`. `12 kg` is a number misspelt."""
 _MOST_STRAYS = 5
 
 

@@ -11,11 +11,11 @@ from crossrank_service.features.times import DAY, FEWEST_SECONDS, from_epoch
 from crossrank_service.native.kernel import Doubles
 
 from .column_types import Column
-from .formats import readings
+from .format_guess import readings
 
 _TIME_WORDS = "time timestamp ts date datetime dt day hour at on epoch when ds"
-_EVENT_WORDS = """event impression shown show served request logged log view viewed display displayed
-visit click clicked search unix utc local ms millis sec seconds"""
+_EVENT_WORDS = """event impression shown show served request logged log view viewed display
+displayed visit click clicked search unix utc local ms millis sec seconds"""
 _DIGITS = {
     "%Y%m%d": 8,
     "%y%m%d%H": 8,
@@ -58,7 +58,7 @@ def is_time(column: Column) -> bool:
     return column.is_date or number_format(column) is not None
 
 
-def event_time(columns: Sequence[Column]) -> str | None:
+def evident(columns: Sequence[Column]) -> str | None:
     """The one evident event time: the log is in its order, or else it is named as one."""
     times = [each for each in columns if is_time(each) and len(each.filled) > 1]
     times = [each for each in times if np.isnan(each.numbers).mean() < 1 - _IN_ORDER]
