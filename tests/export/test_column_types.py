@@ -66,6 +66,13 @@ COLUMNS = [
     ("token", [f"{each:x}" for each in random.integers(2**60, size=ROWS)], "is a row id"),
     ("site", ["one"] * ROWS, "is constant"),
     ("nothing", drawn("", "NA"), "is empty"),
+    (
+        "read_time",
+        [[float(n), 3.0][: 1 + n % 2] for n in range(ROWS)],
+        "holds lists of numbers, of several lengths",
+    ),
+    ("seen_ids", [[float(n % 300), 3.0][: 1 + n % 2] for n in range(ROWS)], "list"),
+    ("look", list(random.normal(size=(ROWS, 3))), "vector"),
     ("nested", [{"a": 1}] * ROWS, "is of type struct<a: int64>, which no feature takes"),
     ("blob", [b"\xff", b"\x00"] * (ROWS // 2), "category"),
     ("copy", np.where(random.random(ROWS) < 0.005, 1 - CLICK, CLICK), "gives the label away"),

@@ -35,7 +35,8 @@ days seconds ms minutes duration runtime length len size width height budget vie
 impressions quantity qty income time timestamp ts at date epoch sec secs millis min mins hours hrs
 weeks months since until elapsed dwell wait waiting delay latency tenure recency fee fare salary
 revenue spend spent balance value cents usd eur gbp paid payment distance dist km miles meters
-volume bytes depth visits purchases orders likes followers points stock discount percent pct"""
+volume bytes depth visits purchases orders likes followers points stock discount percent pct
+percentage"""
 _CODE_WORDS = "id code version"
 _TEXT_WORDS = "query title text description headline keyword keywords search"
 _OPAQUE_WORDS = "id ids uid uids uuid uuids guid guids key keys sku skus hash token url"
@@ -243,7 +244,10 @@ class Column:
             return "is a row id"
         if self.type == "list" and len(self.counts) > _MANY_VALUES:
             items = list(self._items(self.separator) - {""})[:_SEEN_VECTORS]
-            if self._lengths and len(items) > _FEW_VALUES:
+            is_named_so = self.has_word(_QUANTITY_WORDS) and not self.has_word(_ID_WORDS)
+            if (self._lengths or (self._numbers_in_lists and is_named_so)) and len(
+                items
+            ) > _FEW_VALUES:
                 return "holds lists of numbers, of several lengths"
             if any(":" in each for each in items) and readings(items, [ISO]):
                 return "holds lists of times"
