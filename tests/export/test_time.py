@@ -106,6 +106,8 @@ def test_a_short_log_learns_no_weekday_and_an_items_date_is_no_event_time():
     assert not inferred({"ts": times(0, 1, 500)}).signature.clock
     shuffled = random.permutation(times(-300, 290, 500)).tolist()
     assert inferred({"published": shuffled}).config.data.time is None
+    assert inferred({"sent": shuffled}).config.data.time == "sent"
+    assert inferred({"sent": shuffled[:50] * 10}).config.data.time is None
     assert (
         inferred({"published": shuffled, "t": times(0, 9, 500)}).config.features["published"].type
         == "time"

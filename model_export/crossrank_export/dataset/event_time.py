@@ -13,9 +13,13 @@ from crossrank_service.native.kernel import Doubles
 from .column_types import Column
 from .format_guess import readings
 
-_TIME_WORDS = "time timestamp ts date datetime dt day hour at on epoch when ds"
+_TIME_WORDS = (
+    "time timestamp stamp tstamp unixtime ts t date datetime dt day hour at on epoch when ds"
+)
 _EVENT_WORDS = """event impression shown show served request logged log view viewed display
 displayed visit click clicked search unix utc local ms millis sec seconds"""
+_ATTRIBUTE_WORDS = """published publish listed born birth release released signup registered joined
+updated modified expires expiry last first next end launch added posted since until"""
 _DIGITS = {
     "%Y%m%d": 8,
     "%y%m%d%H": 8,
@@ -59,14 +63,20 @@ def is_time(column: Column) -> bool:
 
 
 def evident(columns: Sequence[Column]) -> str | None:
-    """The one evident event time: the log is in its order, or else it is named as one."""
+    """The one evident event time: by its name, by the log's order, or as each row has its own."""
     times = [each for each in columns if is_time(each) and len(each.filled) > 1]
     times = [each for each in times if np.isnan(each.numbers).mean() < 1 - _IN_ORDER]
     named = [
         each for each in times if set(each.words) <= {*_TIME_WORDS.split(), *_EVENT_WORDS.split()}
     ]
     in_order = [each for each in times if _is_in_order(each.numbers)]
-    if found := [each for each in named if each in in_order] or named or in_order:
+    # An item's or a user's time recurs with it, where each event has its own.
+    distinct = [
+        each
+        for each in times
+        if len(each.filled) > len(each.numbers) / 2 and not each.has_word(_ATTRIBUTE_WORDS)
+    ]
+    if found := [each for each in named if each in in_order] or named or in_order or distinct:
         # A date beside a timestamp is the same time, less exactly.
         found.sort(key=lambda each: -len(each.filled))
         if len(found) == 1 or len(found[0].filled) > 5 * len(found[1].filled):

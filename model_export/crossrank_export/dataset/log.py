@@ -85,7 +85,12 @@ class Log:
             *reader.places,
             *also,
         ]
-        for rows in tracked(self.table.batches([each for each in names if each in own]), title):
+        size = self.table.batch_rows(
+            sum(each.length or each.last or 1 for each in self.signature.fields)
+        )
+        for rows in tracked(
+            self.table.batches([each for each in names if each in own], size), title
+        ):
             features, (labels, weights) = reader.read(rows), outcome_reader.read(rows)
             outcomes = Outcomes(labels, weights / self.weight_unit if data.weight else weights)
             yield LogBatch(rows, features, labels, *split.divide(rows, features, outcomes))

@@ -53,12 +53,8 @@ def infer_schema(files: LogFiles, config: Config, known: Sequence[Feature] = ())
 
 class _Inference:
     def __init__(self, files: LogFiles, config: Config, known: Sequence[Feature]) -> None:
-        self._files, self._listed, self._data, self._known = (
-            files,
-            config.features,
-            config.data,
-            known,
-        )
+        self._files, self._known = files, known
+        self._listed, self._data = config.features, config.data
         self._config, self._names = config, _candidates(files, config)
         sampled = list(dict.fromkeys([*self._names, *filter(None, [config.data.time])]))
         self._sample = sample = Sample(files, config.data, sampled)

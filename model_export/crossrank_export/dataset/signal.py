@@ -8,7 +8,7 @@ from crossrank_service.quality import auc
 
 _PRIOR_ROWS, _BINS, _FOLDS = 10, 64, 10
 _LEAK_AUC, _LEAK_MIN_ROWS = 0.98, 10
-_OUTCOME_MIN_ROWS, _OUTCOME_SURPRISE = 20, 35
+_OUTCOME_MIN_ROWS, _OUTCOME_SURPRISE = 12, 30
 
 
 def binned(numbers: NDArray[np.float64]) -> Ints:

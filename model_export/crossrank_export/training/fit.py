@@ -31,9 +31,8 @@ def fit(
         recipe = recipes_for(config, len(train), train.weights[0])[0].warm()
         best = run(continued(config, vocabulary, live), recipe, train, valid, group, anchored=True)
     else:
-        best = taught(
-            _search(config, vocabulary, parent_of, train, valid, group), train, valid, group
-        )
+        trials = _search(config, vocabulary, parent_of, train, valid, group)
+        best = taught(trials, train, valid, group)
     samples = valid, train.sample(_CALIBRATION_ROWS)
     scored = [by_label(logits_of(best.model, each.codes), each) for each in samples]
     for (weights, bias), *pair in zip(heads(best.model.tower.cpu()), *scored, strict=True):

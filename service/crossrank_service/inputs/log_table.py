@@ -90,7 +90,7 @@ class LogTable(Table):
     ) -> Iterator[RowBatch]:
         """Where the log has groups, each batch has their keys."""
         names = list(self.columns if columns is None else columns)
-        rows, self.totals, requests = rows or self.batch_rows(names), [], 0
+        rows, self.totals, requests = rows or self.batch_rows(len(names)), [], 0
         item = self._roles.item if self.per_request else None
         also = [*self.columns[: _TOTALS_COLUMNS * self._has_totals], *filter(None, [item])]
         for batch in super().batches(

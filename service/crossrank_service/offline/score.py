@@ -62,7 +62,7 @@ class _ScoredTable:
 
     def batches(self, also: Sequence[str] = ()) -> Iterator[tuple[RowBatch, Outputs]]:
         names = [*also, *self._read]
-        for rows in self.table.batches(names, min(_BATCH_ROWS, self.table.batch_rows(names))):
+        for rows in self.table.batches(names, min(_BATCH_ROWS, self.table.batch_rows(len(names)))):
             yield rows, self._predictor.predict(self._reader.read(rows))
 
 

@@ -117,8 +117,8 @@ class Table:
         }
 
     @staticmethod
-    def batch_rows(columns: Collection[str]) -> int:
-        return max(min(_BATCH_ROWS, _BATCH_CELLS // max(len(columns), 1)), 1)
+    def batch_rows(values_a_row: int) -> int:
+        return max(min(_BATCH_ROWS, _BATCH_CELLS // max(values_a_row, 1)), 1)
 
     def batches(
         self, columns: Sequence[str] | None = None, rows: int | None = None
@@ -128,7 +128,7 @@ class Table:
         self.require(names)
         empty = True
         for part in self._parts:
-            for batch in part.batches(names, rows or self.batch_rows(names)):
+            for batch in part.batches(names, rows or self.batch_rows(len(names))):
                 empty = False
                 yield batch
         if empty:

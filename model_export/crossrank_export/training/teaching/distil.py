@@ -5,7 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from crossrank_service.features.vocabulary import Codes
+
 from ...dataset.spool import Examples, Spool
+from ...networks.trained import Trained
 from ...progress import say
 from ..calibration import calibrated_loss
 from ..process_group import ProcessGroup
@@ -32,89 +35,63 @@ def taught(trials: Sequence[Run], train: Spool, valid: Examples, group: ProcessG
     if min(train.clicks[0], train.weights[0] - train.clicks[0]) < _FEWEST_CLICKS:
         return alone
     rows, data = train.in_memory(), config.data
+    is_small = len(train) <= SMALL_LOG_ROWS and cells <= _SMALL_LOG_CELLS
     # Rows of one time, or copies of one row, would flatter each other across folds.
-    is_small = (
-        len(train) <= SMALL_LOG_ROWS and cells <= _SMALL_LOG_CELLS and config.train.trials > 1
-    )
-    cross_validates = is_small and not (data.time or data.impressions or data.weight)
-    folds = (
-        _folds(alone, train, group)
-        if cross_validates
-        else [
-            Fold(
-                rows, valid, [each.model for each in trials if each.loss < alone.loss * (1 + _NEAR)]
-            )
-        ]
-    )
+    is_exchangeable = not (data.time or data.impressions or data.weight)
+    if cross_validates := is_small and is_exchangeable and config.train.trials > 1:
+        folds = _folds(alone, train, group)
+    else:
+        near = [each.model for each in trials if each.loss < alone.loss * (1 + _NEAR)]
+        folds = [Fold(rows, valid, near)]
     committee = Committee(rows, folds, config.train.seed)
     if not cross_validates and group.agreed(committee.gain) < _WORTHWHILE_GAIN:
         return alone
 
     say("a blend with other models does better; training again, with it as the teacher")
-    count = min(_MADE_UP_A_ROW * len(rows), _MOST_MADE_UP, _MOST_CELLS // len(features)) // (
-        1 if config.train.trials > 1 else 4
-    )
-    codes = made_up_codes(features, rows, committee.crosses, count, config.train.seed)
-    codes = codes._replace(
-        index=np.vstack([rows.codes.index, codes.index]),
-        amount=np.vstack([rows.codes.amount, codes.amount]),
-    )
-    targets = committee.probabilities(codes).astype(np.float32)
-    weights = np.r_[rows.weights[:, 0] / rows.weights[:, 0].mean(), np.ones(count)]
-    lesson = Examples(
-        codes,
-        targets,
-        weights[:, None].repeat(targets.shape[1], 1),
-        np.zeros(len(targets), np.int64),
-    )
-    checked = min(_CHECKED_ROWS, count // 10)
-    start = untrained(config, alone.model.vocabulary, train.click_rates, alone.model.parent_of)
-    start.tower.dropout.share = 0
-    recipe = alone.recipe.taught()
-    student = run(
-        start,
-        recipe,
-        train.with_rows(lesson.take(slice(-checked))),
-        lesson.take(slice(-checked, None)),
-        group,
-        title="loss against the teacher",
-    )
-    loss = group.agreed(calibrated_loss(logits_of(student.model, valid.codes), valid))
+    student = _student(alone, committee, train, group)
+    loss = group.agreed(calibrated_loss(logits_of(student, valid.codes), valid))
     # The validation rows chose `alone`, and so flatter it; a small log's cannot overrule the folds.
-    return (
-        replace(student, loss=loss, curve=alone.curve)
-        if loss < alone.loss * (1 + (_FAR if cross_validates else _WORTHWHILE_GAIN))
-        else alone
-    )
+    allowed = alone.loss * (1 + (_FAR if cross_validates else _WORTHWHILE_GAIN))
+    return replace(alone, model=student, loss=loss) if loss < allowed else alone
+
+
+def _student(alone: Run, teacher: Committee, train: Spool, group: ProcessGroup) -> Trained:
+    """It learns the real rows and the made-up ones, of which the last are held out."""
+    rows, model = train.in_memory(), alone.model
+    features, options = model.vocabulary.features, model.config.train
+    count = min(_MADE_UP_A_ROW * len(rows), _MOST_MADE_UP, _MOST_CELLS // len(features))
+    count //= 1 if options.trials > 1 else 4
+    made_up = made_up_codes(features, rows, teacher.crosses, count, options.seed)
+    index, amount = (np.vstack(pair) for pair in zip(rows.codes[:2], made_up[:2], strict=True))
+    codes = Codes(index, amount, rows.codes.rows)
+    targets = teacher.probabilities(codes).astype(np.float32)
+    weights = np.r_[rows.weights[:, 0] / rows.weights[:, 0].mean(), np.ones(count)]
+    by_label = weights[:, None].repeat(targets.shape[1], axis=1)
+    lesson = Examples(codes, targets, by_label, np.zeros(len(targets), np.int64))
+
+    cut = -min(_CHECKED_ROWS, count // 10)
+    learned, held_out = train.with_rows(lesson.take(slice(cut))), lesson.take(slice(cut, None))
+    start = untrained(model.config, model.vocabulary, train.click_rates, model.parent_of)
+    start.tower.dropout.share = 0
+    title = "loss against the teacher"
+    return run(start, alone.recipe.taught(), learned, held_out, group, title=title).model
 
 
 def _folds(alone: Run, train: Spool, group: ProcessGroup) -> list[Fold]:
+    """A network for each fold, from a start of its own. A group's rows share a fold."""
     rows, model, folds = train.in_memory(), alone.model, []
-    random = np.random.default_rng(model.config.train.seed)
-    units = (
-        np.unique(rows.groups, return_inverse=True)[1]
-        if np.ptp(rows.groups)
-        else np.arange(len(rows))
-    )
+    _, units = np.unique(rows.groups, return_inverse=True)
+    units = units if units.any() else np.arange(len(rows))
+    random = np.random.default_rng(alone.recipe.seed)
     fold_of = (random.permutation(units.max() + 1) % _FOLDS)[units]
     for fold in np.unique(fold_of).tolist():
         say(f"fold {fold + 1}")
         own, held_out = (
-            rows.take(np.flatnonzero((fold_of == fold) == each)) for each in (False, True)
+            rows.take(np.flatnonzero(each)) for each in (fold_of != fold, fold_of == fold)
         )
-        config = model.config.model_copy(
-            update={
-                "train": model.config.train.model_copy(
-                    update={"seed": alone.recipe.seed + fold + 1}
-                )
-            }
-        )
+        options = model.config.train.model_copy(update={"seed": alone.recipe.seed + fold + 1})
+        config = model.config.model_copy(update={"train": options})
         start = untrained(config, model.vocabulary, train.click_rates, model.parent_of)
-        folds.append(
-            Fold(
-                own,
-                held_out,
-                [run(start, alone.recipe, train.with_rows(own), held_out, group).model],
-            )
-        )
+        trained = run(start, alone.recipe, train.with_rows(own), held_out, group)
+        folds.append(Fold(own, held_out, [trained.model]))
     return folds
