@@ -35,12 +35,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--criteo", type=Path, help="as for bench.serving")
     parser.add_argument("--commit")
-    parser.add_argument("--seconds", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--candidates", type=int, nargs="+", default=[1, 10, 100, 1000])
+    parser.add_argument("--seconds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     workload = Workload(options.criteo)
-    bodies = {size: workload.bodies(size) for size in (1, 10, 100, 1000)}
-    first, model, rows = bodies[1].read_bytes().splitlines()[0], workload.model, []
+    bodies = {size: workload.bodies(size) for size in options.candidates}
+    first, model, rows = workload.bodies(1).read_bytes().splitlines()[0], workload.model, []
     with ExitStack() as stack:
         stock = [sys.executable, BENCH / "stock_uvicorn.py", model, "{port}"]
         ours = stack.enter_context(Server.crossrank(model, first))
@@ -50,8 +51,10 @@ def main():
             earlier = Server([*command, "serve", model, "--port", "{port}"], first, env)
             others[options.commit] = stack.enter_context(earlier)
         for size, path in bodies.items():
+            # The 32 large requests share their tiles, and so are answered in waves.
+            seconds = options.seconds * (6 if size >= 1000 else 1)
             rounds = [
-                [each.wrk(path, options.seconds)["rate"] for each in (ours, *others.values())]
+                [each.wrk(path, seconds)["rate"] for each in (ours, *others.values())]
                 for _ in range(options.rounds)
             ]
             rates = [f"{median(each):,.0f}" for each in zip(*rounds, strict=True)]
