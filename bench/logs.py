@@ -90,7 +90,7 @@ def _flat(log, train, valid, test):
             item in clicked for item, clicked in zip(frame[data["item"]], frame[label], strict=True)
         ]
         times = frame.pop(data["time"]).dt
-        frame = frame.assign(hour=times.hour, weekday=times.weekday)
+        frame = frame.assign(hour=times.hour, weekday=times.day_of_week)
 
     def numbers(column):
         return pd.to_numeric(

@@ -1,6 +1,14 @@
+import numpy as np
 import pytest
 
 import crossrank
+
+
+@pytest.fixture(autouse=True)
+def _same_draws(request):
+    """A module's `random` starts afresh for each test, whichever ones this worker ran before."""
+    if random := getattr(request.module, "random", None):
+        random.bit_generator.state = np.random.PCG64(1).state
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ USERS["history"] = [
 
 
 def log(rows):
+    random = np.random.default_rng(rows)
     ad, user = random.integers(3000, size=rows), random.integers(2000, size=rows)
     logit = (
         1.5 * np.stack(ITEMS.look)[ad, 3]

@@ -135,7 +135,7 @@ def test_a_model_stays_right_in_a_later_fortnight_and_a_catalogues_items_grow_ol
     _, ranker = fit(news(0, 30_000), item="article", timezone=ZONE)
     later = crossrank.evaluate(tmp_path / "model", news(28, 20_000))
     assert later["calibration"] == pytest.approx(1, abs=0.08)
-    assert later["auc"] > 0.69
+    assert later["auc"] > 0.675  # the truth has 0.69, and the hour and weekday alone 0.65
 
     catalog = write_rows(
         tmp_path / "items.csv", [{"article": "new", "published": "2026-07-01 08:00"}]
