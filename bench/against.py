@@ -37,7 +37,7 @@ def main():
     parser.add_argument("--commit")
     parser.add_argument("--candidates", type=int, nargs="+", default=[1, 10, 100, 1000])
     parser.add_argument("--seconds", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     workload = Workload(options.criteo)
     bodies = {size: workload.bodies(size) for size in options.candidates}
@@ -52,10 +52,11 @@ def main():
             others[options.commit] = stack.enter_context(earlier)
         for size, path in bodies.items():
             # The 32 large requests share their tiles, and so are answered in waves.
-            seconds = options.seconds * (6 if size >= 1000 else 1)
+            seconds = options.seconds * (5 if size >= 1000 else 1)
+            count = options.rounds * (3 if size < 100 else 1)  # quick, and the noisiest
             rounds = [
                 [each.wrk(path, seconds)["rate"] for each in (ours, *others.values())]
-                for _ in range(options.rounds)
+                for _ in range(count)
             ]
             rates = [f"{median(each):,.0f}" for each in zip(*rounds, strict=True)]
             ratios = [median(each[0] / each[at] for each in rounds) for at in range(1, len(rates))]

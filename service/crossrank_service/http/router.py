@@ -32,6 +32,10 @@ class Router:
         self._admission.batcher.make_way()
 
     def handle(self, connection: Connection, request: Request) -> None:
+        is_usual = request.url == b"/rank" and request.method == b"POST"
+        if is_usual and not (self._key or request.refusal):
+            Exchange(self._admission, connection, request).begin()
+            return
         path, _, query = request.url.partition(b"?")
         exchange = None
         if path == b"/rank":

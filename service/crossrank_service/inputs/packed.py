@@ -43,7 +43,8 @@ from .msgpack import ARRAY, FLOAT, INT, MAP, STRING, read, skip, spell
 from .resolution import Given
 
 _UNUSED = -1
-_NO_ROOM = np.zeros(0, np.int64)
+_KEY = np.dtype(np.int64)  # quicker to allocate by than its class
+_NO_ROOM = np.zeros(0, _KEY)
 _pack_into = msgspec.msgpack.Encoder(enc_hook=json_value).encode_into
 _UNPACKABLE = OverflowError, UnicodeEncodeError, RecursionError, TypeError
 
@@ -245,7 +246,7 @@ class StructReader:
 
         The flag says whether any cell is `DEFERRED`.
         """
-        cells = np.zeros((1 + rows, self._width), np.int64)
+        cells = np.zeros((1 + rows, self._width), _KEY)
         try:
             _pack_into((context, candidates, PADDING), packed := bytearray())
         except _UNPACKABLE:

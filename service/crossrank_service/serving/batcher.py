@@ -130,7 +130,10 @@ class Batcher:
         for job, part in zip(jobs, parts, strict=True):
             size = len(part.keys)
             for name, scores in outputs:
-                job.scores.setdefault(name, []).extend(scores[start : start + size])
+                if name in job.scores:
+                    job.scores[name] += scores[start : start + size]
+                else:
+                    job.scores[name] = scores[start : start + size]
             start += size
             job.left -= size
             if job.left:

@@ -1,6 +1,6 @@
 """The answer to a request."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import repeat
 from operator import attrgetter, mul
 from typing import Any
@@ -33,30 +33,41 @@ class Ranking(msgspec.Struct, gc=False, omit_defaults=True):
 
 
 def rank(servable: Servable, query: Query, scores: Scores) -> Ranking:
-    ids, kept, label = query.ids, query.resolution.kept, servable.predictor.label
-    indices: Sequence[int] = range(len(ids)) if kept is None else kept
-    columns: list[Any] = [
-        indices,
-        ids if kept is None else [ids[row] for row in kept],
-        scores[label],
-    ]
-    key: Any = _BY_PROBABILITY
-    if query.bids is not None:
-        key = _BY_VALUE
-        terms = [
-            map(mul, map(bids.__getitem__, indices), scores[name])
-            for name, bids in query.bids.items()
-        ]
-        columns.append(terms[0] if len(terms) == 1 else map(sum, zip(*terms, strict=True)))
-    if len(scores) > 1:
-        columns += [repeat(UNSET)] * (query.bids is None) + [
-            map(servable.by_label, *scores.values())
-        ]
-        if query.order_by in scores:
-            key = attrgetter(f"probabilities.label_{list(scores).index(query.order_by)}")
-    results = list(map(Result, *columns))
+    ids, resolution, probabilities = query.ids, query.resolution, scores[servable.predictor.label]
+    indices: Sequence[int] | None = resolution.kept
+    if indices is None:
+        indices = range(len(ids))
+    else:
+        ids = [ids[row] for row in indices]
+    if query.bids is None and len(scores) == 1:
+        results, key = list(map(Result, indices, ids, probabilities)), _BY_PROBABILITY
+    else:
+        more, key = _values_and_labels(servable, query, scores, indices)
+        results = list(map(Result, indices, ids, probabilities, *more))
     if len(results) > 1:
         results.sort(key=key, reverse=True)  # stable, so ties stay in the order of their index
     if query.top_k is not None:
         del results[query.top_k :]
-    return Ranking(servable.version.name, results, query.resolution.absent or (), query.unknown)
+    return Ranking(servable.version.name, results, resolution.absent or (), query.unknown)
+
+
+def _values_and_labels(
+    servable: Servable, query: Query, scores: Scores, indices: Sequence[int]
+) -> tuple[list[Iterable[Any]], Any]:
+    """The further fields of each result, and what to sort by."""
+    columns: list[Iterable[Any]] = [repeat(UNSET)]
+    key: Any = _BY_PROBABILITY
+    if query.bids is not None:
+        terms = [
+            map(mul, map(bids.__getitem__, indices), scores[name])
+            for name, bids in query.bids.items()
+        ]
+        columns, key = (
+            [terms[0] if len(terms) == 1 else map(sum, zip(*terms, strict=True))],
+            _BY_VALUE,
+        )
+    if len(scores) > 1:
+        columns.append(map(servable.by_label, *scores.values()))
+        if query.order_by in scores:
+            key = attrgetter(f"probabilities.label_{list(scores).index(query.order_by)}")
+    return columns, key
