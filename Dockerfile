@@ -5,8 +5,8 @@ ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS base
 ARG PIP_INDEX_URL=https://pypi.org/simple
-# All that is written at run time, but for the model, goes under /tmp: the root may be read-only,
-# and any user id will do.
+# All that is written at run time, but for the model and feedback, goes under /tmp: the root may be
+# read-only, and any user id will do.
 ENV PATH=/opt/venv/bin:$PATH \
     PIP_NO_CACHE_DIR=1 \
     PIP_DISABLE_PIP_VERSION_CHECK=1 \
@@ -14,9 +14,9 @@ ENV PATH=/opt/venv/bin:$PATH \
     CROSSRANK_MODEL=/model \
     CROSSRANK_HOST=0.0.0.0 \
     CROSSRANK_PORT=8000
-# A new named volume takes the owner and mode of /model.
+# A new named volume takes the owner and mode of its folder.
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp crossrank \
- && install -d -o crossrank -g crossrank -m 2775 /model \
+ && install -d -o crossrank -g crossrank -m 2775 /model /feedback \
  && python3 -m venv /opt/venv
 # Dependencies come before the source, so that an edit does not install them again.
 COPY pyproject.toml constraints.txt deploy/docker/requirements.py /opt/build/

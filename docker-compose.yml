@@ -37,8 +37,12 @@ services:
       CROSSRANK_API_KEY: ${CROSSRANK_API_KEY:-}
       CROSSRANK_PRECISION: ${CROSSRANK_PRECISION:-}
       CROSSRANK_WORKERS: ${CROSSRANK_WORKERS:-}
+      # As with the model, events that were sent to the synthetic one are kept apart.
+      CROSSRANK_FEEDBACK: /feedback/events${CROSSRANK_DATA:+-on-data}${CROSSRANK_MODEL:+-own}
+      CROSSRANK_REQUEST_LOG: ${CROSSRANK_LOG_REQUESTS:+/feedback/requests}
     volumes:
       - ${CROSSRANK_MODEL:-trained${CROSSRANK_DATA:+-on-data}}:/model:ro
+      - feedback:/feedback
     read_only: true
     tmpfs: ["/tmp:mode=1777"]
     ports: ["127.0.0.1:${CROSSRANK_PORT:-8000}:8000"]
@@ -86,4 +90,5 @@ volumes:
   trained:
   trained-on-data:
   no-data:
+  feedback:
   prometheus:

@@ -38,6 +38,7 @@ def train(
     user: str | None = None,
     impressions: str | None = None,
     weight: str | None = None,
+    counts: bool | Sequence[Sequence[str]] | None = None,
     catalog: Source | None = None,
     users: Source | None = None,
     warm_start: bool = False,
@@ -51,7 +52,7 @@ def train(
         label: The column that says whether a row was clicked, or several, the main one first.
         valid: Validation rows. Without them, a tenth of `data` is held out.
         config: A TOML file, or a dictionary of the same shape. The arguments from `label`
-            to `weight` override the keys of those names under `[data]`.
+            to `counts` override the keys of those names under `[data]`.
         catalog: A table of features by `item`.
         users: A table of context features by `user`.
         warm_start: Continue from the live version.
@@ -81,6 +82,7 @@ def train(
         "user": user,
         "impressions": impressions,
         "weight": weight,
+        "counts": counts,
     }
     return pipeline.train(
         data,

@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
 import json
+import math
 import os
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from crossrank_service.errors import CrossrankError
+from crossrank_service.errors import ConfigError, CrossrankError
 
 app = typer.Typer(
     help="Turn a click log into a ranking service. Start with `crossrank demo`.",
@@ -49,6 +50,10 @@ _Impressions = Annotated[
     str | None, _column("How many each row stands for; a label is then a count.")
 ]
 _Weight = Annotated[str | None, _column("How much each row counts.")]
+_Counts = Annotated[
+    bool | None,
+    Option("--counts/--no-counts", help="Learn from recent events by item, user and pair."),
+]
 _Catalog = Annotated[str | None, _column("A table of features by the item.", "FILE")]
 _Users = Annotated[str | None, _column("A table of context features by the user.", "FILE")]
 _Config = Annotated[Path | None, Option(help="A TOML config; flags override its [data].")]
@@ -87,6 +92,7 @@ def init(
     user: _User = None,
     impressions: _Impressions = None,
     weight: _Weight = None,
+    counts: _Counts = None,
     catalog: _Catalog = None,
     users: _Users = None,
     config: _Config = None,
@@ -100,7 +106,7 @@ def init(
     roles = {"item": item, "group": group, "time": time, "timezone": timezone, "user": user}
     roles |= {"impressions": impressions, "weight": weight}
     lists = {"label": _labels(label), "context": _names(context), "ignore": _names(ignore)}
-    resolved = resolve(config, roles | lists)
+    resolved = resolve(config, roles | lists | {"counts": counts})
     print(
         as_toml(infer_schema(open_log(data, resolved, SideSources(catalog, users)), resolved)),
         end="",
@@ -125,6 +131,7 @@ def train(
     user: _User = None,
     impressions: _Impressions = None,
     weight: _Weight = None,
+    counts: _Counts = None,
     catalog: _Catalog = None,
     users: _Users = None,
     warm_start: Annotated[
@@ -154,6 +161,7 @@ def train(
         user=user,
         impressions=impressions,
         weight=weight,
+        counts=counts,
         catalog=catalog,
         users=users,
         warm_start=warm_start,
@@ -269,6 +277,13 @@ def serve(
     request_log_sample: Annotated[
         float | None, _setting("The share of requests to log.", 1)
     ] = None,
+    feedback: Annotated[
+        str | None, _column("Take POST /feedback, and keep it in a folder or in Redis.", "STORE")
+    ] = None,
+    counts_memory_mb: Annotated[int | None, _setting("For all workers' counts.", 2048)] = None,
+    retention: Annotated[
+        str | None, _setting("How long to keep events and requests; 0 is for ever.", "7d")
+    ] = None,
     read_timeout_s: Annotated[float | None, _setting("For a client to send a request.", 10)] = None,
     drain_s: Annotated[int | None, _setting("Serve on, unready, after SIGTERM.", 1)] = None,
 ) -> None:
@@ -284,6 +299,32 @@ def serve(
 
     settings = Settings.read(**flags)
     run(settings, listen(settings))
+
+
+@app.command()
+def join(
+    requests: Annotated[Path, Argument(metavar="REQUESTS", help="The folder of --request-log.")],
+    feedback: Annotated[
+        str, Option(metavar="STORE", envvar="CROSSRANK_FEEDBACK", help="As `serve` had it.")
+    ],
+    out: Annotated[Path, Option(metavar="FILE", help="Ends in .parquet, .csv, .tsv or .jsonl.")],
+    window: Annotated[str, Option(help="How long a request waits for its clicks.")] = "1h",
+    since: Annotated[str | None, _column("Only requests served from then on.", "TIME")] = None,
+    until: Annotated[str | None, _column("And before then: ISO, UTC by default.", "TIME")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Write a log to train on: each candidate that was shown, with its features and labels."""
+    from crossrank_service.features.formats import ISO, duration, reader
+    from crossrank_service.feedback.join import join as run
+    from crossrank_service.feedback.store import open_store
+
+    try:
+        span = [reader(ISO)(text) if text else end for text, end in ((since, 0), (until, math.inf))]
+        wait = duration(window)
+    except ValueError as error:
+        raise ConfigError(f"in --window, --since or --until: {error}") from None
+    found = run(requests, open_store(feedback), wait, out, *span)
+    print(json.dumps(found) if as_json else _summary(found, "\n"))
 
 
 @app.command()

@@ -1,12 +1,15 @@
 """`crossrank demo`."""
 
 import json
+import os
 import shlex
 import sys
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from crossrank_service.errors import ConfigError
+from crossrank_service.features.times import DAY
 from crossrank_service.http.workers import listen, serve
 from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.manifest import Manifest
@@ -21,7 +24,8 @@ def run_demo(port: int, out: Path | None, then_serve: bool) -> None:
     require_training_extra()
     with TemporaryDirectory(prefix="crossrank-") as scratch:
         directory = ModelDirectory(out or Path(scratch, "synthetic-ads"))
-        settings = Settings.read(model=directory.path, port=port)
+        store = os.environ.get("CROSSRANK_FEEDBACK") or f"{scratch}/events"
+        settings = Settings.read(model=directory.path, port=port, feedback=store)
         listener = listen(settings) if then_serve else None  # a busy port fails before training
         if not directory.live():
             _train(Path(scratch), directory.path)
@@ -35,6 +39,12 @@ def run_demo(port: int, out: Path | None, then_serve: bool) -> None:
                 f"\nA model of synthetic data is starting. Open {url}, or run:\n", file=sys.stderr
             )
             print(f"curl {url}/rank -H 'Content-Type: application/json' -d {body}\n", flush=True)
+            event = {"request_id": "r1", "event": "shown", "candidates": ["a17", "a42"]}
+            print(
+                f"Tell it what was shown or clicked by posting to {url}/feedback, such as "
+                f"{json.dumps(event)}\n",
+                file=sys.stderr,
+            )
             listener.listen()  # a curl that comes before the workers do waits for them
             serve(settings, listener)
 
@@ -44,9 +54,11 @@ def _train(scratch: Path, out: Path) -> None:
 
     print(f"Making a synthetic ad log of {_ROWS:,} rows", file=sys.stderr)
     ads, log, valid = SyntheticAds(), scratch / "synthetic.csv", scratch / "synthetic-valid.csv"
-    ads.write(log, _ROWS)
-    best = ads.write(valid, _ROWS // 6, seed=1)
-    outcome = train(log, out, valid=valid, config=CONFIG | {"train": {"trials": 1}})
+    now = time.time()
+    ads.write(log, _ROWS, period=(now - 7 * DAY, now - DAY))
+    best = ads.write(valid, _ROWS // 6, seed=1, period=(now - DAY, now))
+    config = CONFIG | {"train": {"trials": 1}}
+    outcome = train(log, out, valid=valid, config=config, time="shown_at", counts=True)
     assert outcome is not None
     auc = outcome.metrics["auc"]
     print(f"AUC on synthetic data: {auc:.4f}; the best possible is {best:.4f}", file=sys.stderr)

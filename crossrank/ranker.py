@@ -1,5 +1,7 @@
 """Ranking and scoring from Python, with neither a server nor torch."""
 
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NotRequired, Self, TypedDict
@@ -7,10 +9,12 @@ from typing import TYPE_CHECKING, Any, NotRequired, Self, TypedDict
 import msgspec
 
 from crossrank_service.catalog.encoded import NO_TABLES
+from crossrank_service.errors import RequestError
+from crossrank_service.feedback.store import Post
 from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.version import ModelVersion, PrecisionChoice, ProviderChoice
 from crossrank_service.native.kernel import Doubles
-from crossrank_service.serving.ranking import rank
+from crossrank_service.serving.ranking import new_request_id, rank
 from crossrank_service.serving.servable import Servable
 from crossrank_service.tables.cells import json_value
 
@@ -30,6 +34,7 @@ class RankResponse(TypedDict):
     """The body that `POST /rank` answers with."""
 
     version: str
+    request_id: str
     results: list[RankResult]
     absent: NotRequired[list[str]]
     unknown: NotRequired[list[Any]]
@@ -39,7 +44,7 @@ class Ranker:
     """One model version in this process. It gives what the server gives; threads may share it."""
 
     def __init__(self, servable: Servable) -> None:
-        self._servable = servable
+        self._servable, self._counting = servable, threading.Lock()
         self.version: str = servable.version.name
         self.provider: str = servable.version.provider
         self.precision: str = servable.version.precision
@@ -80,6 +85,7 @@ class Ranker:
         *,
         top_k: int | None = None,
         order_by: str = "probability",
+        request_id: str | None = None,
     ) -> RankResponse:
         """Rank candidates, best first. Raises `RequestError` where the server answers 422.
 
@@ -89,10 +95,23 @@ class Ranker:
             {"context": context, "candidates": candidates, "top_k": top_k, "order_by": order_by}
         )
         outputs = self._servable.predictor.predict(query.resolution.batch)
-        ranking = rank(
-            self._servable, query, {name: each.tolist() for name, each in outputs.items()}
-        )
+        scores = {name: each.tolist() for name, each in outputs.items()}
+        ranking = rank(self._servable, query, scores, request_id or new_request_id())
         return msgspec.to_builtins(ranking, enc_hook=json_value)  # type: ignore[no-any-return]
+
+    def feedback(self, events: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Count one event or several, as `POST /feedback` takes them, in this object's memory."""
+        try:
+            body = msgspec.json.encode(events, enc_hook=json_value)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise RequestError(f"the events cannot be read: {error}") from None
+        counter, rows = (
+            self._servable.counter,
+            self._servable.events.read([Post(time.time(), body)]).events,
+        )
+        with self._counting:
+            counter.make_room(len(rows.ids))
+            counter.add(rows)
 
     def score(self, data: "Source", label: str | None = None) -> Doubles:
         """Each row's probability, in order, for files or a pandas, Polars or Arrow table.
@@ -102,4 +121,5 @@ class Ranker:
         # Here, so that ranking alone does not load Arrow.
         from crossrank_service.offline.score import score
 
-        return score(self._servable.version, self._servable.tables, data, label)
+        servable = self._servable
+        return score(servable.version, servable.tables, servable.counter, data, label)

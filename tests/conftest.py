@@ -12,12 +12,32 @@ from crossrank_service.atomic import locked
 from tests.harness import Server, read_rows
 
 
+def _for_all_workers(tmp_path_factory, name):
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def counted(tmp_path_factory):
+    """A folder with a synthetic week.parquet, a `model` of it with counts, and later.parquet."""
+    folder = _for_all_workers(tmp_path_factory, "counted")
+    with locked(folder):
+        if not (folder / "model" / "CURRENT").exists():
+            world, end = SyntheticAds(users=300), 1.77e9
+            world.write(folder / "week.parquet", 50_000, period=(end - 7 * 86_400, end))
+            world.write(folder / "later.parquet", 20_000, 1, (end, end + 3 * 86_400))
+            config = CONFIG | {"train": {"trials": 1}}
+            roles = {"user": "user_id", "time": "shown_at", "counts": True}
+            crossrank.train(folder / "week.parquet", folder / "model", config=config, **roles)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def ads(tmp_path_factory):
     """A folder with a synthetic train.csv and test.csv, and `model`, trained once for all tests."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "ads"
-    folder.mkdir(exist_ok=True)
+    folder = _for_all_workers(tmp_path_factory, "ads")
     with locked(folder):
         if not (folder / "model" / "CURRENT").exists():
             SyntheticAds().write(folder / "train.csv", 80_000)

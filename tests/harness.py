@@ -66,16 +66,23 @@ def by_index(answer):
     return [each["probability"] for each in sorted(answer["results"], key=lambda r: r["index"])]
 
 
+def without_id(answer):
+    return {name: value for name, value in answer.items() if name != "request_id"}
+
+
 class Server:
     """`crossrank serve` on a free port of the loopback, for use in `with`."""
 
     def __init__(self, model, *flags, env=None, until="/readyz", prefix=()):
         self._stderr = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        self.scratch = tempfile.mkdtemp()
         defaults = {"CROSSRANK_PORT": "0", "CROSSRANK_WORKERS": "1", "CROSSRANK_DRAIN_S": "0"}
+        defaults["TMPDIR"] = self.scratch
         self.process = subprocess.Popen(
             [*prefix, *CROSSRANK, "serve", str(model), *map(str, flags)],
             stderr=self._stderr,
             env=os.environ | defaults | (env or {}),
+            start_new_session=True,
         )
         self.port = wait_for(lambda: self._alive() and self.logged("starting"))[0]["port"]
         self.url = f"http://127.0.0.1:{self.port}"
@@ -115,6 +122,10 @@ class Server:
             if sample.name == f"crossrank_{name}" and labels.items() <= sample.labels.items()
         )
 
+    def kill(self):
+        """As `kill -9` would, with all its workers."""
+        os.killpg(self.process.pid, signal.SIGKILL)
+
     def __enter__(self):
         return self
 
@@ -126,6 +137,7 @@ class Server:
         finally:
             self.process.kill()
             self._stderr.close()
+            shutil.rmtree(self.scratch, ignore_errors=True)
 
 
 def add_version(model, columns=(), edit=None, shift=0.0):

@@ -43,13 +43,18 @@ spec:
                 resourceFieldRef: { resource: requests.cpu }
             # Kept-alive connections outlive the endpoint. The drain closes each after an answer.
             - { name: CROSSRANK_DRAIN_S, value: "5" }
+            - { name: CROSSRANK_FEEDBACK, value: "redis://crossrank-redis:6379" }
+            - { name: CROSSRANK_COUNTS_MEMORY_MB, value: "512" }
+            # Redis holds the events in memory.
+            - { name: CROSSRANK_RETENTION, value: 2d }
             - name: CROSSRANK_API_KEY
               valueFrom:
                 secretKeyRef: { name: crossrank, key: api-key, optional: true }
           resources:
-            # Leave room for two versions, which are both mapped during an update.
-            requests: { cpu: "2", memory: 2Gi }
-            limits: { memory: 2Gi }
+            # Leave room for two versions, which are both mapped during an update, and for twice
+            # the counts' memory.
+            requests: { cpu: "2", memory: 3Gi }
+            limits: { memory: 3Gi }
           startupProbe:
             httpGet: { path: /healthz, port: http }
             periodSeconds: 2
@@ -78,6 +83,6 @@ spec:
       volumes:
         - name: model
           persistentVolumeClaim: { claimName: crossrank-model, readOnly: true }
-        # Compiled kernels, metrics and the encoded catalogue.
+        # Compiled kernels, metrics, the counts and the encoded catalogue.
         - name: tmp
-          emptyDir: { sizeLimit: 2Gi }
+          emptyDir: { sizeLimit: 3Gi }

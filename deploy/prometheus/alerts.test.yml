@@ -125,3 +125,41 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning }
             exp_annotations: { summary: The mean probability is far from that of the last day }
+
+  - name: feedback goes wrong; a label with few clicks is no news
+    interval: 1m
+    input_series:
+      - { series: 'crossrank_predicted_clicks_total{version="v", label="click"}', values: 0+100x240 }
+      - { series: 'crossrank_observed_clicks_total{version="v", label="click"}', values: 0+95x120 11450+50x120 }
+      - { series: 'crossrank_predicted_clicks_total{version="v", label="buy"}', values: 0+0.05x240 }
+      - { series: 'crossrank_observed_clicks_total{version="v", label="buy"}', values: 0x240 }
+      - { series: 'crossrank_feedback_lag_seconds{instance="a"}', values: 5x120 60+60x120 }
+      - { series: 'crossrank_feedback_requests_total{outcome="stored"}', values: 0+100x240 }
+      - { series: 'crossrank_feedback_requests_total{outcome="failed"}', values: 0x120 5+5x120 }
+      - { series: 'crossrank_counts_keys{instance="a"}', values: 50x120 99x120 }
+      - { series: 'crossrank_counts_limit_keys{instance="a"}', values: 100x240 }
+    alert_rule_test:
+      - { eval_time: 120m, alertname: CrossrankMiscalibrated }
+      - { eval_time: 120m, alertname: CrossrankFeedbackLate }
+      - { eval_time: 120m, alertname: CrossrankFeedbackFailing }
+      - { eval_time: 120m, alertname: CrossrankCountsFull }
+      - eval_time: 220m
+        alertname: CrossrankMiscalibrated
+        exp_alerts:
+          - exp_labels: { severity: warning, version: v, label: click }
+            exp_annotations: { summary: v predicts far more or fewer of click than come }
+      - eval_time: 220m
+        alertname: CrossrankFeedbackLate
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations: { summary: "a has had no recent impression, so its counts are going stale" }
+      - eval_time: 220m
+        alertname: CrossrankFeedbackFailing
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: "Events are being refused, or cannot be stored" }
+      - eval_time: 220m
+        alertname: CrossrankCountsFull
+        exp_alerts:
+          - exp_labels: { severity: info, instance: a }
+            exp_annotations: { summary: a is dropping its most decayed keys; see --counts-memory-mb }

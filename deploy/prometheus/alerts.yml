@@ -113,3 +113,41 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The mean probability is far from that of the last day"
+
+      - alert: CrossrankMiscalibrated
+        # 0.2 is a factor of 1.22. The margin of five standard errors keeps a few clicks quiet.
+        expr: |
+          abs(ln(
+            (sum by (version, label) (increase(crossrank_predicted_clicks_total[1h])) + 1)
+            / (sum by (version, label) (increase(crossrank_observed_clicks_total[1h])) + 1)
+          )) - 5 / sqrt(
+            sum by (version, label) (increase(crossrank_predicted_clicks_total[1h]))
+            + sum by (version, label) (increase(crossrank_observed_clicks_total[1h])) + 1
+          ) > 0.2
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.version }} predicts far more or fewer of {{ $labels.label }} than come"
+
+      - alert: CrossrankFeedbackLate
+        expr: max by (instance) (crossrank_feedback_lag_seconds) > 600
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has had no recent impression, so its counts are going stale"
+
+      - alert: CrossrankFeedbackFailing
+        expr: |
+          sum(rate(crossrank_feedback_requests_total{outcome!="stored"}[5m]))
+          / sum(rate(crossrank_feedback_requests_total[5m])) > 0.01
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Events are being refused, or cannot be stored
+
+      - alert: CrossrankCountsFull
+        expr: max by (instance) (crossrank_counts_keys / crossrank_counts_limit_keys) > 0.9
+        for: 1h
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.instance }} is dropping its most decayed keys; see --counts-memory-mb"

@@ -7,7 +7,7 @@ from typing import Any
 
 from crossrank_service.errors import ConfigError
 from crossrank_service.features.feature import FeatureConfig
-from crossrank_service.model.config import Config, ConfigSource, read_config
+from crossrank_service.model.config import Config, ConfigSource, read_config, usual_keys
 from crossrank_service.model.manifest import Manifest
 
 from .dataset.schema import LogSchema
@@ -19,10 +19,11 @@ def resolve(
     flags: Mapping[str, Any],
     manifest: Manifest | None = None,
     warm: bool = False,
+    is_joined: bool = False,
 ) -> Config:
     """`flags` are keys of `[data]`; those that are None were not given.
 
-    `manifest` is the live version's.
+    `manifest` is the live version's. `is_joined` says that the log came from `join`.
     """
     given, live = read_config(source), manifest.config if manifest else None
     flags = {name: value for name, value in flags.items() if value is not None}
@@ -30,11 +31,16 @@ def resolve(
     raw = kept | given
     if not isinstance(data := raw.get("data", {}), Mapping):
         raise ConfigError("in the config, `data` must be a table: [data]")
+    listed = data.get("counts")
     raw["data"] = data = {**data, **flags}
+    if flags.get("counts") is True and isinstance(listed, list | tuple):
+        data["counts"] = [*listed, *usual_keys(data.get("item"), data.get("user"))]
     if "label" not in data:
         raise ConfigError("name the label's column: --label COLUMN, or `label` under [data]")
     # What is inherited gives way to what is given.
     if "data" not in given:
+        if is_joined:  # it has every impression, whatever the first log kept
+            data["negative_keep_rate"] = 1.0
         wanted = {
             *given.get("features", ()),
             *flags.get("context", ()),
@@ -88,10 +94,11 @@ def for_warm_start(config: Config, live: Config, columns: Sequence[str]) -> Conf
         or live.features.keys() & data.context != set(live.data.context)
         or live.features.keys() & data.ignore
         or len(data.labels) != len(live.data.labels)
+        or set(data.counted_keys) != set(live.data.counted_keys)
     ):
         raise ConfigError(
             "--warm-start needs the live version's [model], [features], "
-            "context and number of labels"
+            "context, counts and number of labels"
         )
     known = {
         *live.features,

@@ -8,7 +8,9 @@ from typing import Any
 
 from crossrank_service.catalog.builder import SideSources
 from crossrank_service.errors import BundleError
+from crossrank_service.features.formats import iso
 from crossrank_service.features.vocabulary import Vocabulary
+from crossrank_service.feedback.decay import LATEST
 from crossrank_service.model.config import ConfigSource
 from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.manifest import Manifest, no_pause
@@ -46,7 +48,8 @@ def train(
     directory = ModelDirectory(out)
     directory.check_usable()
     live, previous, seen = _live(directory, warm_start)
-    prepared = prepare(data, valid, sources, config_source, flags, live, warm_start)
+    folder = directory.bundle() if live else None
+    prepared = prepare(data, valid, sources, config_source, flags, live, folder, warm_start)
     config = prepared.config
     vocabulary, labels = count(prepared, previous.vocabulary if previous else None, seen)
     parent_of = previous.parent_of if previous else labels.parents()
@@ -70,9 +73,7 @@ def train(
             "curve": run.curve,
         }
         with directory.draft() as draft:
-            provenance = _provenance(
-                prepared, vocabulary, live if previous else None, training, seen
-            )
+            provenance = _provenance(prepared, vocabulary, training, seen)
             manifest = write_bundle(draft, run.model, valid_rows, provenance)
             with directory.lock():
                 version = directory.add(draft)
@@ -126,19 +127,25 @@ def _spool(
 def _provenance(
     prepared: Prepared,
     vocabulary: Vocabulary,
-    continued: Manifest | None,
     training: dict[str, Any],
     seen: Fingerprints,
 ) -> Provenance:
     files, schema = prepared.files, prepared.schema
-    clock = continued.clock if continued else schema.signature.clock
-    signature = prepared.log.signature._replace(features=vocabulary.features, clock=clock)
+    signature = prepared.signature._replace(features=vocabulary.features)
     from_sides = {
         name: FLAGS[role]
         for name, role in files.side_columns.items()
         if name in prepared.config.features
     }
     requests = make_requests(signature, schema.columns, schema.last_day)
-    return Provenance(
-        files.columns, from_sides, clock, prepared.split_by or (), training, requests, seen
-    )
+    if prepared.counts and signature.clock:  # the example is of a time for which there are counts
+        requests[0]["context"][signature.clock.name] = iso(prepared.counts.feed[LATEST])
+    about = {
+        "columns": files.columns,
+        "side_columns": from_sides,
+        "clock": signature.clock,
+        "counting": signature.counting,
+        "is_joined": files.table.is_joined,
+        "split_by": prepared.split_by or (),
+    }
+    return Provenance(about, training, requests, seen, prepared.counts)

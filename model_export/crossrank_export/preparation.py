@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
@@ -12,6 +13,7 @@ from crossrank_service.errors import ConfigError, DataError
 from crossrank_service.features.feature import Feature, FeatureType
 from crossrank_service.features.keys import MISSING, key_numbers
 from crossrank_service.features.vocabulary import Vocabulary
+from crossrank_service.feedback.counts import COUNTS_FILE, Counts
 from crossrank_service.inputs.packed import KeyMaker
 from crossrank_service.inputs.signature import Signature
 from crossrank_service.model.config import Config, ConfigSource
@@ -19,8 +21,9 @@ from crossrank_service.model.manifest import Manifest
 from crossrank_service.tables.reader import Source
 
 from .configuration import for_warm_start, resolve
-from .dataset.counting import FeatureFitter
+from .dataset.counts import with_counts
 from .dataset.fingerprints import Fingerprints, prints_of
+from .dataset.fitting import FeatureFitter
 from .dataset.log import Log
 from .dataset.objective import LabelCounter
 from .dataset.schema import LogSchema, infer_schema
@@ -39,6 +42,10 @@ class Prepared:
     held_out: Log
     """The log that has the validation rows, which may be the same one."""
     split_by: list[Feature] | None
+    signature: Signature
+    """With the formats that requests will be read by."""
+    counts: Counts | None
+    """As the log ends."""
 
 
 def prepare(
@@ -48,11 +55,14 @@ def prepare(
     config_source: ConfigSource,
     flags: Mapping[str, Any],
     live: Manifest | None,
+    live_folder: Path | None,
     warm: bool,
 ) -> Prepared:
     config = resolve(config_source, flags, live, warm)
     from_sides = live.side_columns if live else {}
     files = open_log(data, config, sources, optional=list(from_sides))
+    if is_joined := files.table.is_joined:
+        config = resolve(config_source, flags, live, warm, is_joined)
     for name in (
         name for name in from_sides if name in config.features and name not in files.columns
     ):
@@ -71,6 +81,13 @@ def prepare(
         )
     else:
         config, signature = schema.config, schema.signature
+    served = live.signature if live and (warm or is_joined) else None
+    if served and not warm:
+        # A history is still cut, although `join` has made it a column of the log.
+        last = {each.name: each.last for each in served.features if each.last}
+        signature = signature.mapped(
+            lambda each: each.model_copy(update={"last": last.get(each.name, each.last)})
+        )
 
     table, side_tables = files.table, sources.encoded(signature).side_tables
     split_by = inherited(live.split_by or live.features, signature, table) if live else None
@@ -85,7 +102,31 @@ def prepare(
         held_out = Log.for_validation(
             valid, config, signature, sources, side_tables, schema.mean_weight
         )
-    return Prepared(config, files, schema, log, held_out, split_by)
+    counts = None
+    if config.data.counts:
+        continued = None
+        if served and live_folder and _counts_alike(served, signature, config):
+            continued = served, Counts.open(live_folder / COUNTS_FILE)
+        logs, counts = with_counts(list(dict.fromkeys((log, held_out))), continued)
+        log, held_out = logs[0], logs[-1]
+    # Clients go on sending what they sent, whatever form `join` wrote it in.
+    signature = in_formats_of(served, log.signature) if served else log.signature
+    return Prepared(config, files, schema, log, held_out, split_by, signature, counts)
+
+
+def _counts_alike(live: Signature, new: Signature, config: Config) -> bool:
+    """Whether the live version's counts are those that the new one is to have."""
+    if not live.counting or set(live.counting.keys) != set(config.data.counted_keys):
+        return False
+    parts = (
+        {
+            (each.name, each.type, each.matching, each.context)
+            for each in features
+            if each.name in live.key_names
+        }
+        for features in (live.features, new.features)
+    )
+    return next(parts) == next(parts) and len(live.labels) == len(new.labels)
 
 
 def _refuse_doubtful_columns(schema: LogSchema) -> None:
@@ -120,7 +161,7 @@ def count(
     prepared: Prepared, previous: Vocabulary | None, seen: Fingerprints
 ) -> tuple[Vocabulary, LabelCounter]:
     """One pass over the training rows. It adds them to `seen`."""
-    config, features = prepared.config, prepared.log.signature.features
+    config, features = prepared.config, prepared.signature.features
     fitter = FeatureFitter(features, config.train.max_vocabulary)
     labels = LabelCounter(len(config.data.labels), config.data.negative_keep_rate)
     for batch in prepared.log.read("Counting"):
@@ -129,7 +170,7 @@ def count(
             trained_on, outcomes = batch.features.take(rows), batch.train.take(rows)
             fitter.add(trained_on, outcomes.weights)
             labels.add(outcomes)
-            seen.add(prints_of(trained_on))
+            seen.add(prints_of(trained_on, prepared.signature))
     for name, clicks in zip(config.data.labels, labels.clicks, strict=True):
         if not clicks:
             raise DataError(

@@ -52,6 +52,10 @@ class NotReadyError(CrossrankError):
     """No model is ready."""
 
 
+class StoreError(CrossrankError):
+    """The feedback store cannot be read or written just now."""
+
+
 class ScoringError(CrossrankError):
     """The model failed on a request, or gave it a probability that is not finite."""
 

@@ -10,7 +10,7 @@ from crossrank_service.serving.settings import Settings
 from tests.harness import ROOT
 
 MANIFESTS = {
-    manifest["kind"]: manifest
+    "Redis's " * (file.name == "redis.yaml") + manifest["kind"]: manifest
     for file in sorted(ROOT.glob("deploy/kubernetes/*.yaml"))
     for manifest in yaml.safe_load_all(file.read_text())
 }
@@ -37,6 +37,11 @@ def test_manifests_agree_with_each_other_and_with_the_server():
 
     env = {each["name"]: each.get("value") for each in container["env"]}
     assert set(env) <= {f"CROSSRANK_{name.upper()}" for name in Settings.model_fields}
+    redis = MANIFESTS["Redis's Service"]
+    assert (
+        redis["spec"]["selector"] == specs["Redis's StatefulSet"]["template"]["metadata"]["labels"]
+    )
+    assert env["CROSSRANK_FEEDBACK"] == f"redis://{redis['metadata']['name']}:6379"
     pre_stop = int(container["lifecycle"]["preStop"]["exec"]["command"][-1])
     stopping = pre_stop + float(env["CROSSRANK_DRAIN_S"]) + Settings(model="-").read_timeout_s + 15
     assert stopping < template["spec"]["terminationGracePeriodSeconds"]

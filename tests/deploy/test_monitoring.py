@@ -7,7 +7,7 @@ from contextlib import suppress
 import httpx
 import yaml
 
-from tests.harness import ROOT, wait_for
+from tests.harness import ROOT, Server, wait_for
 
 PROMETHEUS, GRAFANA = ROOT / "deploy/prometheus", ROOT / "deploy/grafana"
 PANELS = json.loads((GRAFANA / "dashboards/crossrank.json").read_text())["panels"]
@@ -36,8 +36,9 @@ def test_panels_use_the_provisioned_data_source():
 
 
 def test_every_panel_and_rule_gets_numbers_from_a_live_server(
-    program, server, port, start, under_load, until_the_end, tmp_path
+    program, model, port, start, under_load, until_the_end, tmp_path
 ):
+    server = until_the_end(Server(model, "--feedback", tmp_path / "events"))
     config = yaml.safe_load((PROMETHEUS / "prometheus.yml").read_text())
     config["global"] = dict.fromkeys(config["global"], "200ms")
     config["scrape_configs"][0]["static_configs"][0]["targets"] = [f"127.0.0.1:{server.port}"]
@@ -57,6 +58,9 @@ def test_every_panel_and_rule_gets_numbers_from_a_live_server(
 
     def has_seen_requests():
         assert prometheus.poll() is None
+        answer = server.rank(example)
+        about = {"request_id": answer["request_id"], "candidates": answer["results"]}
+        server.http.post("/feedback", json=[about | {"event": each} for each in ("shown", "click")])
         with suppress(httpx.TransportError, json.JSONDecodeError):  # while it starts
             return values("changes(crossrank_candidates_total[1m]) > 2")
 

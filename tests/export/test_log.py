@@ -5,7 +5,7 @@ import pyarrow as pa
 
 import crossrank
 from crossrank_export.dataset import spool as spooling
-from crossrank_export.dataset.counting import KeyCounter
+from crossrank_export.dataset.fitting import KeyCounter
 from crossrank_export.dataset.log import Log
 from crossrank_export.dataset.split import make_split
 from crossrank_service.features.feature import Feature

@@ -16,7 +16,8 @@ from tests.harness import by_index, run
 
 
 def test_ranker_answers_as_the_server_does(ranker, server):
-    assert ranker.rank(**ranker.example, top_k=2) == server.rank(ranker.example | {"top_k": 2})
+    answer = server.rank(ranker.example | {"top_k": 2})
+    assert ranker.rank(**ranker.example, top_k=2, request_id=answer["request_id"]) == answer
     with pytest.raises(RequestError, match=r"candidates\[0\]\.prise: unknown feature"):
         ranker.rank({}, [{"prise": 1}])
 
@@ -38,7 +39,9 @@ def test_ranker_takes_numpy_values_and_a_catalogue(ranker, model):
 )
 def test_ranker_takes_any_python_value_in_an_unused_column(ranker, unused):
     rows = [{"click": unused, "request_id": [unused], "price": 5}, {"price": 7}]
-    assert ranker.rank(None, rows) == ranker.rank(None, [{"price": 5}, {"price": 7}])
+    assert by_index(ranker.rank(None, rows)) == by_index(
+        ranker.rank(None, [{"price": 5}, {"price": 7}])
+    )
 
 
 def test_evaluate_gives_the_same_from_a_frame_and_the_command_line(model, ads):

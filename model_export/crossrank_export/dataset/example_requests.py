@@ -70,8 +70,7 @@ def make_requests(
 
     `now` is a time near the log's. Each request has its own, so that no probe depends on a clock.
     """
-    random, item, fields = np.random.default_rng(0), signature.item, signature.fields
-    sent = {name: fields[at] for name, at in signature.places().items()}
+    random, item, sent = np.random.default_rng(0), signature.item, signature.inputs()
     choices = {
         name: frequent_values(sent[name], columns[name], now) for name in columns if name in sent
     }

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossrank_service.features.batch import FeatureBatch
+from crossrank_service.inputs.signature import Signature
 from crossrank_service.native.kernel import Mask
 
 from .split import among, row_hashes
@@ -15,8 +16,10 @@ _FILE, _MOST = "trained-on.npy", 1 << 20
 Prints = NDArray[np.uint32]
 
 
-def prints_of(batch: FeatureBatch) -> Prints:
-    return row_hashes(batch, np.zeros(len(batch), np.int64)).astype(np.uint32)
+def prints_of(batch: FeatureBatch, signature: Signature) -> Prints:
+    """Without the counts, which depend on the log that a row is in."""
+    seeds, counted = np.zeros(len(batch), np.int64), list(signature.counted.values())
+    return row_hashes(batch, seeds, counted).astype(np.uint32)
 
 
 class Fingerprints:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from crossrank_service.catalog.builder import SideSources
 from crossrank_service.features.batch import FeatureBatch
 from crossrank_service.features.vocabulary import Vocabulary
+from crossrank_service.feedback.replay import Replayed, replayed
 from crossrank_service.inputs.columns import ColumnReader
 from crossrank_service.inputs.labels import OutcomeReader
 from crossrank_service.inputs.log_table import LogTable
@@ -45,6 +47,8 @@ class Log:
     side_tables: SideTables = NO_SIDE_TABLES
     weight_unit: float = 1.0
     """The `weight` that counts as one row."""
+    counts: Replayed | None = None
+    """The rows' counts, where the model has any and the files do not."""
 
     @classmethod
     def for_validation(
@@ -73,11 +77,31 @@ class Log:
             weight_unit,
         )
 
+    def outcome_reader(self) -> OutcomeReader:
+        data = self.data
+        return OutcomeReader(data.labels, data.impressions, data.weight, data.decimal)
+
+    def replayed(
+        self, signature: Signature, side_tables: SideTables, version: Path
+    ) -> Replayed | None:
+        """The rows' counts for a trained version."""
+        data = self.data
+        if not (shared := [name for name in data.labels if name in signature.labels]):
+            shared = [data.labels[0]]  # with no name in common, the main label was renamed
+            signature = signature._replace(labels=[*shared, *signature.labels[1:]])
+        reader = OutcomeReader(shared, data.impressions, data.weight, data.decimal)
+        return replayed(
+            self.table, signature, side_tables, reader, data.negative_keep_rate, version
+        )
+
     def read(self, title: str, also: Iterable[str] = ()) -> Iterator[LogBatch]:
         """`also` are other columns that the rows should have, if the log has them."""
         data, split, own = self.data, self.new_split(), set(self.table.columns)
         reader = ColumnReader(self.signature, self.side_tables, as_logged=True)
-        outcome_reader = OutcomeReader(data.labels, data.impressions, data.weight, data.decimal)
+        outcome_reader, attach = (
+            self.outcome_reader(),
+            self.counts.cursor() if self.counts else None,
+        )
         names = [
             *outcome_reader.columns,
             *self.table.group_columns,
@@ -91,6 +115,7 @@ class Log:
         for rows in tracked(
             self.table.batches([each for each in names if each in own], size), title
         ):
+            rows = attach(rows) if attach else rows
             features, (labels, weights) = reader.read(rows), outcome_reader.read(rows)
             outcomes = Outcomes(labels, weights / self.weight_unit if data.weight else weights)
             yield LogBatch(rows, features, labels, *split.divide(rows, features, outcomes))

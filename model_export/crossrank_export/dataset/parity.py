@@ -20,7 +20,7 @@ class ParityCheck:
     def __init__(self, signature: Signature, side_tables: SideTables) -> None:
         self._features = [each.model_copy(update={"serve_as": None}) for each in signature.features]
         signature = signature._replace(features=self._features)
-        self._fields = [signature.fields[at] for at in signature.places().values()]
+        self._fields = list(signature.inputs().values())
         self._clock = [signature.clock.name] if signature.clock else []
         self._reader = RequestReader(signature, side_tables)
         self._random = np.random.default_rng(0)
@@ -57,7 +57,7 @@ class ParityCheck:
                     not np.array_equal(filed.tokens_of(a), sent.tokens_of(b))
                     for a, b in zip(ours, theirs, strict=True)
                 ]
-            if any(differs):
+            if any(differs) and not feature.counted:
                 raise BundleError(
                     f"{rows.place(int(np.argmax(differs)))}, column {feature.name!r}: this value "
                     "would mean something else in a request; nothing was written. This is a fault "

@@ -104,7 +104,15 @@ class _Inference:
             seconds = numbers_of(rows, time)
             features += event_time.clock_features(time, seconds)
             last_day = (np.nanmax(seconds) // DAY + 0.5) * DAY
-            clock = time if any(each.of_clock or each.type == "time" for each in features) else None
+            is_needed = data.counts or any(
+                each.of_clock or each.type == "time" for each in features
+            )
+            clock = time if is_needed else None
+        if data.counts and not clock:
+            raise ConfigError(
+                "counts need each row's time: name its column with --time, and do not list it "
+                "under [features] as another type"
+            )
         features.sort(
             key=lambda each: (
                 not each.context,
@@ -147,6 +155,7 @@ class _Inference:
     def _feature_configs(self, has_clock: bool) -> dict[str, FeatureConfig]:
         data, sample, configs = self._data, self._sample, {}
         groups = sample.groups if self._files.table.has_groups else request_ids(self._in_log)
+        counted = set().union(*data.counted_keys)
         for name in self._names:
             column, config = self._columns[name], self._listed.get(name)
             if name == data.time and (has_clock or not (config or name in data.context)):
@@ -161,7 +170,11 @@ class _Inference:
                 )
             if not config and name in (data.item, data.user):
                 config = FeatureConfig(type="category")
-            if not config and (verdict := screened(column, data, sample.labels)):
+            if (
+                not config
+                and name not in counted
+                and (verdict := screened(column, data, sample.labels))
+            ):
                 self._left_out[name] = verdict
             else:
                 configs[name] = _with_case(
@@ -239,7 +252,7 @@ def _candidates(files: LogFiles, config: Config) -> list[str]:
         for role, name in (("impressions", data.impressions), ("weight", data.weight))
         if name
     }
-    wanted = {*config.features, *data.context, data.item, data.user}
+    wanted = {*config.features, *data.context, data.item, data.user}.union(*data.counted_keys)
     for name in filter(wanted.__contains__, roles):
         raise ConfigError(f"{name!r} is {roles[name]}, so it cannot be a feature too")
     # The group is a feature only if the config uses it as one.
@@ -328,6 +341,9 @@ def _check(features: list[Feature], data: DataConfig, left_out: dict[str, Verdic
             canonical(feature, feature.serve_as, finite=True)
         except UnreadableError as error:
             raise ConfigError(f"features.{feature.name}.serve_as: {error}") from None
+    parts = {each.name for each in features if each.serve_as is None and each.type != "time"}
+    for name in set().union(*data.counted_keys) - parts:
+        raise ConfigError(f"{name!r} is a time, or has `serve_as`, so it cannot be counted by")
     if len(data.labels) > 1 and not all(map(is_valid_name, data.labels)):
         raise ConfigError(
             "with several labels, their names cannot hold a quote, backslash or break"

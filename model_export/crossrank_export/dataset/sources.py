@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from crossrank_service.catalog.builder import NO_SOURCES, SideSources, open_side_table
 from crossrank_service.catalog.encoded import Role
+from crossrank_service.features.counted import COUNT_NAME
 from crossrank_service.inputs.log_table import LogTable
 from crossrank_service.model.config import Config
 from crossrank_service.tables.reader import Source, Table
@@ -31,7 +32,12 @@ class LogFiles:
 
     @property
     def columns(self) -> list[str]:
-        return [*self.table.columns, *self.side_columns]
+        """Without the counts that the server logged, which are no columns of the user's."""
+        table = self.table
+        own = [
+            each for each in table.columns if not (table.is_joined and COUNT_NAME.fullmatch(each))
+        ]
+        return [*own, *self.side_columns]
 
 
 def open_log(
@@ -44,6 +50,7 @@ def open_log(
     data = config.data
     roles = (data.impressions, data.weight, data.group, data.time, data.item, data.user)
     required, features = [*data.labels, *filter(None, roles)], [*data.context, *config.features]
+    features += [name for key in data.counted_keys for name in key]
     table = LogTable(source, data, data, [*required, *features, *data.ignore])
     sides = {
         role: open_side_table(

@@ -9,7 +9,7 @@ from scipy.stats import binom
 from crossrank_service.features.batch import FeatureBatch
 from crossrank_service.features.feature import Feature
 from crossrank_service.features.hashing import mix
-from crossrank_service.features.keys import key_span
+from crossrank_service.features.keys import MISSING, key_span
 from crossrank_service.features.values import LARGEST
 from crossrank_service.inputs.columns import ColumnReader, numbers_of
 from crossrank_service.inputs.log_table import LogTable
@@ -84,9 +84,7 @@ def in_formats_of(signature: Signature, other: Signature) -> Signature:
             feature.model_copy(update={"format": formats[feature.name]}) if is_shared else feature
         )
 
-    return other._replace(
-        features=list(map(anew, other.features)), clock=other.clock and anew(other.clock)
-    )
+    return other.mapped(anew)
 
 
 def _latest(table: LogTable, time: Feature) -> Split | None:
@@ -165,10 +163,11 @@ def _thinned(outcomes: Outcomes, hashes: Ints) -> tuple[Outcomes, Outcomes]:
     return part(counts - valid, shown - size), part(valid, size)
 
 
-def row_hashes(batch: FeatureBatch, seeds: Ints) -> Ints:
+def row_hashes(batch: FeatureBatch, seeds: Ints, without: Sequence[int] = ()) -> Ints:
     """A hash of each row's values. A change would move rows that live versions were trained on."""
-    hashes = seeds.copy()
-    _hash_rows(batch.by_row(), batch.is_bag, batch.tokens, hashes)
+    hashes, keys = seeds.copy(), batch.by_row()
+    keys[:, list(without)] = MISSING
+    _hash_rows(keys, batch.is_bag, batch.tokens, hashes)
     return hashes
 
 

@@ -2,7 +2,8 @@
 
 Clicks depend on planted crosses: the query's topic with the ad's, the device with the advertiser,
 and the segment with the price. Lower positions are looked at less, and better ads tend to be
-shown higher, as in a real log.
+shown higher, as in a real log. A log may have times, and users. Its ads then come and go within a
+few days, and differ more by what no feature shows.
 """
 
 from collections.abc import Iterator
@@ -45,12 +46,17 @@ _PHRASES = [
     for adjective in _ADJECTIVES
 ]
 _SLOTS, _BATCH_REQUESTS = 5, 20_000
+_RUNNING, _ADS_A_DAY = 60, 50
+Period = tuple[float, float]
+"""When a log starts and ends, in seconds."""
 
 
 class SyntheticAds:
     """The world: the same `ads` for every log drawn from it."""
 
-    def __init__(self, ads: int = 600, base_logit: float = -2.6, shuffle: float = 1) -> None:
+    def __init__(
+        self, ads: int = 600, base_logit: float = -2.6, shuffle: float = 1, users: int = 0
+    ) -> None:
         """`shuffle` is the noise, in the logit, with which a request's ads are put in order."""
         random = np.random.default_rng(0)
         self._base_logit, self._shuffle = base_logit, shuffle
@@ -60,21 +66,39 @@ class SyntheticAds:
         self._tags = random.integers(2 ** len(_TAGS), size=ads)
         self._quality = random.normal(0, 0.35, ads) + 0.4 * (self._tags & 1)
         self._device_fit = random.normal(0, 0.5, (len(_DEVICES), len(_ADVERTISERS)))
+        self._appeal, self._eagerness = random.normal(0, 0.6, ads), random.normal(0, 0.5, users)
 
-    def batches(self, rows: int, seed: int = 0) -> Iterator[dict[str, pa.Array]]:
+    def batches(
+        self, rows: int, seed: int = 0, period: Period | None = None
+    ) -> Iterator[dict[str, pa.Array]]:
         """The log's columns, with `truth` as shown and `truth_on_top` at position 0."""
         random, requests = np.random.default_rng([seed, 1]), rows // _SLOTS
         for first in range(0, requests, _BATCH_REQUESTS):
-            yield self._batch(random, first, min(_BATCH_REQUESTS, requests - first))
+            count = min(_BATCH_REQUESTS, requests - first)
+            times = period and np.interp(np.arange(first, first + count) + 1, (0, requests), period)
+            yield self._batch(random, first, count, times)
 
-    def _batch(self, random: np.random.Generator, first: int, count: int) -> dict[str, pa.Array]:
+    def _batch(
+        self, random: np.random.Generator, first: int, count: int, times: np.ndarray | None
+    ) -> dict[str, pa.Array]:
         query, device, segment = (
             random.integers(len(of), size=(count, 1)) for of in (_PHRASES, _DEVICES, _SEGMENTS)
         )
         ad = random.integers(len(self._phrase), size=(count, _SLOTS))
+        more, hidden = {}, np.zeros(ad.shape)
+        if times is not None:
+            running = random.permuted(np.tile(np.arange(_RUNNING), (count, 1)), axis=1)[:, :_SLOTS]
+            ad = (running + (times[:, None] * _ADS_A_DAY // 86_400).astype(int)) % len(self._phrase)
+            hidden += self._appeal[ad]
+            more["shown_at"] = pa.array(times.astype(int).repeat(_SLOTS), pa.timestamp("s", "UTC"))
+        if len(self._eagerness):
+            user = random.integers(len(self._eagerness), size=count)
+            hidden += self._eagerness[user, None]
+            more["user_id"] = pa.array([f"u{each}" for each in user.repeat(_SLOTS)])
         per_topic = len(_PHRASES) // len(_TOPICS)
         logit = (
             self._base_logit
+            + hidden
             + self._quality[ad]
             + 2.0 * (query // per_topic == self._phrase[ad] // per_topic)
             + self._device_fit[device, self._advertiser[ad]]
@@ -102,16 +126,17 @@ class SyntheticAds:
             "price": pa.array(self._price[ad].ravel()),
             "tags": names(tag_sets, self._tags[ad]),
             "position": pa.array(position.ravel()),
+            **more,
             "truth": pa.array(truth.ravel()),
             "truth_on_top": pa.array(1 / (1 + np.exp(-logit.ravel()))),
         }
 
-    def write(self, path: Path, rows: int, seed: int = 0) -> float:
+    def write(self, path: Path, rows: int, seed: int = 0, period: Period | None = None) -> float:
         """Write a log without its truth, and return the AUC that the truth has on it."""
         labels, truths = [], []
 
         def without_truth() -> Iterator[dict[str, pa.Array]]:
-            for batch in self.batches(rows, seed):
+            for batch in self.batches(rows, seed, period):
                 labels.append(batch["click"].to_numpy())
                 truths.append(batch.pop("truth").to_numpy())
                 del batch["truth_on_top"]

@@ -1,14 +1,13 @@
 """A trained model to a bundle, whose graphs are checked against PyTorch before it is sealed."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from crossrank_service.errors import BundleError
-from crossrank_service.features.feature import Feature
+from crossrank_service.feedback.counts import COUNTS_FILE, Counts
 from crossrank_service.inputs.requests import RequestReader
 from crossrank_service.inputs.signature import Signature
 from crossrank_service.model.manifest import GRAPHS, PROBES, Manifest
@@ -30,6 +29,7 @@ from ..progress import say
 from ..report.page import write_report
 
 PLAIN_GRAPH = "model.onnx"
+ABOUT_THE_LOG = "columns", "side_columns", "clock", "counting", "is_joined", "split_by"
 _CHECKED_SIZES = (1, 2, 7, 1000)
 _SAMPLE_ROWS = 100_000
 
@@ -37,19 +37,20 @@ _SAMPLE_ROWS = 100_000
 class Provenance(NamedTuple):
     """What a bundle keeps of its log and its training, as `Manifest` describes it."""
 
-    columns: Sequence[str]
-    side_columns: dict[str, str]
-    clock: Feature | None
-    split_by: Sequence[Feature]
+    about: dict[str, Any]
+    """The manifest's fields of the names in `ABOUT_THE_LOG`."""
     training: dict[str, Any]
     requests: list[dict[str, Any]]
     """They become the probes, and the first of them the example."""
     seen: Fingerprints
+    counts: Counts | None
 
 
 def write_bundle(folder: Path, model: Trained, valid: Spool, provenance: Provenance) -> Manifest:
     labels = model.config.data.labels
     provenance.seen.save(folder)
+    if provenance.counts:
+        provenance.counts.save(folder / COUNTS_FILE)
     model.save(folder)
     traced, sample = trace(model), valid.sample(_SAMPLE_ROWS)
     logit = simplify(traced)
@@ -66,9 +67,7 @@ def write_bundle(folder: Path, model: Trained, valid: Spool, provenance: Provena
     _check_graphs(folder, tuned, model, sample)
     manifest = Manifest(
         features=tuple(model.vocabulary.features),
-        columns=tuple(provenance.columns),
-        side_columns=provenance.side_columns,
-        clock=provenance.clock,
+        **provenance.about,
         parents={
             name: labels[at] for name, at in zip(labels, model.parent_of, strict=True) if at >= 0
         },
@@ -76,7 +75,6 @@ def write_bundle(folder: Path, model: Trained, valid: Spool, provenance: Provena
         metrics=measure_model(tuned, model, valid),
         int8=int8_cost,
         envelope=envelope,
-        split_by=tuple(provenance.split_by),
         training=provenance.training | {"multiply_adds": multiply_adds(traced)},
         example=provenance.requests[0],
     )
@@ -92,13 +90,13 @@ def measure_model(graph: TunedGraph, model: Trained, rows: Spool) -> dict[str, A
         (tuned_probabilities(graph, model, each.codes), each.outcomes, each.groups) for each in rows
     ]
     (probabilities, outcomes, groups), data = zip(*scored, strict=True), model.config.data
-    by_group = np.concatenate(groups) if data.group or data.per_request else None
+    by_group = np.concatenate(groups)
     return measure(
         data.labels,
         joined(outcomes),
         np.hstack(probabilities),
         data.negative_keep_rate,
-        by_group,
+        by_group if by_group.any() else None,
         bool(data.impressions),
     )
 

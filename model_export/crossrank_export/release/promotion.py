@@ -29,7 +29,7 @@ class _Scored(NamedTuple):
     outcomes: Outcomes
     new: Doubles
     live: Doubles
-    """[labels, rows], for the labels that both have."""
+    """[labels, rows], each for its own version's labels."""
     is_fair: Mask
     """Which rows to compare them on."""
 
@@ -86,11 +86,14 @@ def _score(new: ModelVersion, live: ModelVersion, held_out: Log, sources: SideSo
             for each, key in zip(sources, (signature.item, signature.user), strict=True)
         )
     )
-    reader = ColumnReader(signature, usable.encoded(signature).side_tables, as_logged=True)
-    parts = []
+    side_tables = usable.encoded(signature).side_tables
+    reader = ColumnReader(signature, side_tables, as_logged=True)
+    counts = held_out.replayed(signature, side_tables, live.folder)
+    parts, attach = [], counts.cursor() if counts else None
     for batch in held_out.read("Comparing", also=reader.places):
+        of_live = attach(batch.rows) if attach else batch.rows
         if (rows := batch.valid.weights > 0).any():
-            as_live = reader.read(batch.rows).take(rows)
+            as_live = reader.read(of_live).take(rows)
             outputs = (
                 new.predictor.predict(batch.features.take(rows)),
                 live.predictor.predict(as_live),
@@ -99,7 +102,7 @@ def _score(new: ModelVersion, live: ModelVersion, held_out: Log, sources: SideSo
                 (
                     batch.valid.take(rows),
                     *(list(each.values()) for each in outputs),
-                    prints_of(as_live),
+                    prints_of(as_live, signature),
                 )
             )
     outcomes, *scores, by_batch = zip(*parts, strict=True)

@@ -8,6 +8,7 @@ import torch
 
 from crossrank_service.catalog.builder import NO_SOURCES, SideSources
 from crossrank_service.errors import ConfigError
+from crossrank_service.feedback.counts import COUNTS_FILE, Counts
 from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.manifest import GRAPHS, Manifest, no_pause
 from crossrank_service.model.probes import read_probes
@@ -21,7 +22,7 @@ from ..networks.cross import FullCross, LowRankCross
 from ..networks.trained import Trained
 from ..outcome import Outcome
 from ..progress import say
-from .bundle import Provenance, measure_model, write_bundle
+from .bundle import ABOUT_THE_LOG, Provenance, measure_model, write_bundle
 
 _FITTING_ROWS = 20_000
 
@@ -39,17 +40,16 @@ def export(
     model = Trained.load(source, old)
     requests = [probe["request"] for probe in read_probes(source, old)]
     provenance = Provenance(
-        old.columns,
-        old.side_columns,
-        old.clock,
-        old.split_by,
+        {name: getattr(old, name) for name in ABOUT_THE_LOG},
         old.training,
         requests,
         Fingerprints.load(source),
+        Counts.open(source / COUNTS_FILE) if old.counting else None,
     )
     with Spool() as rows:
         side_tables = sources.encoded(old.signature).side_tables
         log = Log.for_validation(valid, old.config, old.signature, sources, side_tables)
+        log = replace(log, counts=log.replayed(old.signature, side_tables, source))
         for _, held_out in log.examples(model.vocabulary):
             rows.extend(held_out)
         rows.check("validation")

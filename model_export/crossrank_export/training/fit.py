@@ -1,6 +1,8 @@
 """From spooled rows to a calibrated model: a short search, then perhaps a teacher."""
 
-from crossrank_service.features.vocabulary import Vocabulary
+import numpy as np
+
+from crossrank_service.features.vocabulary import UNKNOWN_ROW, Vocabulary
 from crossrank_service.model.config import Config
 from crossrank_service.native.kernel import Ints
 
@@ -10,10 +12,11 @@ from ..networks.trained import Trained
 from ..progress import say
 from .calibration import by_label, calibrate
 from .process_group import ProcessGroup
-from .recipe import can_afford, recipes_for
+from .recipe import MANY_UNSEEN, Recipe, can_afford, recipes_for
 from .start import continued, untrained
 from .teaching.distil import taught
-from .trainer import Run, logits_of, run
+from .trainer import Run, item_column, logits_of, run
+from .without_counts import level_without_counts
 
 _CALIBRATION_ROWS = 200_000
 
@@ -27,23 +30,45 @@ def fit(
     valid: Examples,
     group: ProcessGroup,
 ) -> Run:
+    trained_on = train.sample(_CALIBRATION_ROWS)
+    unseen = _unseen_share(config, vocabulary, trained_on, valid)
+    recipes = recipes_for(config, len(train), train.weights[0], unseen)
     if live:
-        recipe = recipes_for(config, len(train), train.weights[0])[0].warm()
+        recipe = recipes[0].warm()
         best = run(continued(config, vocabulary, live), recipe, train, valid, group, anchored=True)
     else:
-        trials = _search(config, vocabulary, parent_of, train, valid, group)
+        trials = _search(config, recipes, vocabulary, parent_of, train, valid, group)
         best = taught(trials, train, valid, group)
-    samples = valid, train.sample(_CALIBRATION_ROWS)
-    scored = [by_label(logits_of(best.model, each.codes), each) for each in samples]
+    scored = [by_label(logits_of(best.model, each.codes), each) for each in (valid, trained_on)]
     for (weights, bias), *pair in zip(heads(best.model.tower.cpu()), *scored, strict=True):
         slope, intercept = calibrate(*pair)
         weights.mul_(slope)
         bias.mul_(slope).add_(intercept)
+    level_without_counts(best.model, valid)
     return best
+
+
+def _unseen_share(
+    config: Config, vocabulary: Vocabulary, train: Examples, valid: Examples
+) -> float:
+    """Of the validation rows, those whose item is unknown, beyond training's own rare ones."""
+    if (item := item_column(config, vocabulary.features)) is None:
+        return 0
+    before, after = (
+        float(np.average(each.codes.index[:, item] == UNKNOWN_ROW, weights=each.weights[:, 0]))
+        for each in (train, valid)
+    )
+    if after - before > MANY_UNSEEN and not config.data.counts:
+        say(
+            f"{after:.0%} of the validation rows are of items that training has not seen. With "
+            "--counts, the model would learn of new items from their first impressions and clicks"
+        )
+    return after - before
 
 
 def _search(
     config: Config,
+    recipes: list[Recipe],
     vocabulary: Vocabulary,
     parent_of: Ints,
     train: Spool,
@@ -52,7 +77,7 @@ def _search(
 ) -> list[Run]:
     runs = []
     epochs = 0.0
-    for trials, recipe in enumerate(recipes_for(config, len(train), train.weights[0]), 1):
+    for trials, recipe in enumerate(recipes, 1):
         say(f"trial {trials}")
         tried = run(
             untrained(config, vocabulary, train.click_rates, parent_of), recipe, train, valid, group

@@ -8,9 +8,9 @@ from crossrank_service.features.feature import Feature
 from crossrank_service.features.vocabulary import Vocabulary
 from crossrank_service.model.config import Config, TrainConfig
 
-from ..dataset.counting import FeatureFitter
+from ..dataset.fitting import FeatureFitter
 from ..networks.towers import sized
-from .recipe import KNOTS, SMALL_LOG_ROWS, default_dim
+from .recipe import COUNT_DIM, KNOTS, SMALL_LOG_ROWS, default_dim
 
 _MIN_COUNT, _MANY_SINGLES = 2, 0.1
 
@@ -36,13 +36,14 @@ def new_vocabulary(
         fitter.known(at, _min_count(fitter, at, each, train), train.max_vocabulary)
         for at, each in enumerate(features)
     ]
-    fitted = []
+    fitted, own = [], sum(not each.counted for each in features)
     for at, (feature, keys) in enumerate(zip(features, known, strict=True)):
         knots = fitter.knots(at, KNOTS)
         feature = feature.model_copy(update={"known": len(keys), "knots": knots})
         listed = config.features.get(feature.name)
         dim = (listed.dim if listed else None) or config.model.embedding_dim
-        fitted.append(sized(feature, dim or default_dim(feature, len(features)), config.model))
+        dim = COUNT_DIM if feature.counted else dim
+        fitted.append(sized(feature, dim or default_dim(feature, own), config.model))
     return Vocabulary.build(fitted, known)
 
 

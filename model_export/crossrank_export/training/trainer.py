@@ -1,7 +1,7 @@
 """One training run, with a running average of the weights and early stopping."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,16 +9,19 @@ import torch
 from torch import Tensor
 
 from crossrank_service.features.embedding import Embeddings
+from crossrank_service.features.feature import Feature
 from crossrank_service.features.vocabulary import MISSING_ROW, UNKNOWN_ROW, Codes
-from crossrank_service.native.kernel import Floats
+from crossrank_service.model.config import Config
+from crossrank_service.native.kernel import Floats, Ints
 
 from ..dataset.spool import Examples, Spool
 from ..networks.trained import Trained
 from ..progress import say, tracked
 from .calibration import calibrated_loss
 from .process_group import ProcessGroup
-from .recipe import MASKED_SHARE, Recipe
+from .recipe import MASKED_SHARE, WITHOUT_COUNTS_SHARE, Recipe
 from .sparse import SparseOptimiser
+from .without_counts import counted_columns, counts_by_part, hide_counts
 
 _REAL_GAIN = 1e-4
 
@@ -43,6 +46,12 @@ class Learner:
         self._dense = torch.optim.Adam(self._tower.parameters(), recipe.tower_rate, fused=True)
         self.sparse = SparseOptimiser(model.embeddings, recipe.embedding_rate, recipe.l2, anchored)
         self._random = np.random.default_rng(recipe.seed)
+        self._counted, self._item = (
+            counted_columns(model.embeddings),
+            item_column(model.config, model.embeddings.features),
+        )
+        self._by_part = counts_by_part(model.embeddings, model.config.data.counted_keys)
+        self._hidden_items = recipe.hidden_items
         self._bfloat16 = group.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
     def learn(self, batch: Examples, mean_weight: float = 1.0) -> float:
@@ -72,7 +81,20 @@ class Learner:
         hidden = self._random.integers(codes.index.size, size=count)
         codes.index.reshape(-1)[hidden] = self._random.choice([MISSING_ROW, UNKNOWN_ROW], count)
         codes.amount.reshape(-1)[hidden] = 0
+        if len(self._counted):
+            hide_counts(codes, self._some_rows(codes, WITHOUT_COUNTS_SHARE), self._counted)
+        for columns in self._by_part:
+            hide_counts(codes, self._some_rows(codes, 4 * MASKED_SHARE), columns)
+        if self._hidden_items:
+            codes.index[self._some_rows(codes, self._hidden_items), self._item] = UNKNOWN_ROW
         return codes
+
+    def _some_rows(self, codes: Codes, share: float) -> Ints:
+        return np.flatnonzero(self._random.random(len(codes.index)) < share)
+
+
+def item_column(config: Config, features: Sequence[Feature]) -> int | None:
+    return next((at for at, each in enumerate(features) if each.name == config.data.item), None)
 
 
 def logits_of(model: Trained, codes: Codes) -> Floats:

@@ -1,20 +1,23 @@
 """Reads a table of items or users, and encodes it for one model's features."""
 
 import json
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from ..errors import DataError
 from ..features.batch import own_tokens
+from ..features.feature import Feature
 from ..features.index import sorted_index
 from ..features.keys import MISSING
-from ..inputs.columns import ColumnReader
+from ..inputs.columns import ColumnReader, plain_values
 from ..inputs.signature import Signature
 from ..model.predictor import Predictor
 from ..native.kernel import Ints
@@ -54,28 +57,50 @@ def open_side_table(source: Source, role: Role, key: str | None, expect: list[st
 
 
 def build(
-    source: Source, role: Role, signature: Signature, predictor: Predictor | None, folder: Path
+    source: Source,
+    role: Role,
+    signature: Signature,
+    predictor: Predictor | None,
+    folder: Path,
+    as_json: bool = False,
 ) -> None:
-    """With `predictor`, items are embedded ahead, but for their times, whose ages go on growing."""
+    """With `predictor`, items are embedded ahead. Their times, whose ages go on growing, and the
+    parts of counted keys are kept as keys too. A request log needs the rows `as_json`."""
     side = [each for each in signature.features if each.context == (role == "user")]
+    side, key_names = [each for each in side if not each.counted], signature.key_names
     names, key = [each.name for each in side], signature.item if role == "item" else signature.user
     table = open_side_table(source, role, key, names)
     predictor = predictor if role == "item" else None
-    stored = [at for at, each in enumerate(side) if each.type == "time" or not predictor]
+    stored = [
+        at
+        for at, each in enumerate(side)
+        if each.type == "time" or each.name in key_names or not predictor
+    ]
     is_bag = np.array([side[at].is_bag for at in stored], np.bool_)
     # With no clock and no context, a batch's keys are just the table's.
     reader = ColumnReader(
         Signature([each.model_copy(update={"context": False}) for each in side]), as_logged=True
     )
+    inputs = signature.places(as_logged=True)
+    logged = [
+        each for each in side if as_json and each.name in inputs and each.name in table.columns
+    ]
     schema, ids, token_count = pa.schema(table.types()), [], 0
     with ExitStack() as stack:
         out = {
             name: stack.enter_context(closing(_ArrayFile(folder / f"{name}.npy")))
-            for name in ("cells", "tokens", *("vectors", "states") * bool(predictor))
+            for name in (
+                "cells",
+                "tokens",
+                "json",
+                "json-ends",
+                *("vectors", "states") * bool(predictor),
+            )
         }
         as_read = stack.enter_context(
             pa.ipc.new_file(stack.enter_context((folder / AS_READ).open("wb")), schema)
         )
+        out["json-ends"].append(np.zeros(1, np.int64))
         no_row = RowBatch({}, "", np.zeros(1))
         for rows in chain([no_row], table.batches(rows=8192)):
             batch = reader.read(rows)
@@ -87,6 +112,8 @@ def build(
             cells = np.ascontiguousarray(batch.keys[:, stored])
             token_count = out["tokens"].append(own_tokens(cells, is_bag, batch.tokens, token_count))
             out["cells"].append(cells)
+            text, ends = _as_json(rows, logged)
+            out["json-ends"].append(ends + out["json"].append(text) - len(text))
             if predictor:
                 for name, array in predictor.item_vectors(batch)._asdict().items():
                     out[name].append(array)
@@ -96,11 +123,22 @@ def build(
     summary = {
         "supplies": supplies,
         "lacks": [name for name in names if name in wanted and name not in supplies],
+        "logged": [each.name for each in logged],
         "stored": stored,
         "is_bag": is_bag.tolist(),
         "is_embedded": bool(predictor),
     }
     (folder / SUMMARY).write_text(json.dumps(summary))
+
+
+def _as_json(rows: RowBatch, features: Sequence[Feature]) -> tuple[np.ndarray, Ints]:
+    """Each row's values, as a client would send them, one to a line; and where each row ends."""
+    if not features:
+        return np.zeros(0, np.uint8), np.zeros(len(rows), np.int64)
+    columns = [plain_values(rows, each) if rows.columns else [None] for each in features]
+    lines = msgspec.json.Encoder().encode_lines(chain.from_iterable(zip(*columns, strict=True)))
+    text = np.frombuffer(lines, np.uint8)
+    return text, np.flatnonzero(text == ord("\n"))[len(features) - 1 :: len(features)] + 1
 
 
 def _write_index(folder: Path, ids: Ints, title: str, key: str | None) -> None:

@@ -19,7 +19,8 @@ from .encoded import AS_READ, TITLES, EncodedTable, Role
 
 
 class TableCache:
-    def __init__(self, role: Role, file: Path, shared: Path) -> None:
+    def __init__(self, role: Role, file: Path, shared: Path, as_json: bool) -> None:
+        self._as_json = as_json
         self.role, self._file, self._folder = role, file, shared / role
         self._folder.mkdir(exist_ok=True)
         self._opened: tuple[Path, EncodedTable] | None = None
@@ -57,6 +58,7 @@ class TableCache:
                 "-m",
                 __name__,
                 self.role,
+                "json" * self._as_json,
                 source,
                 version.folder,
                 draft,
@@ -73,7 +75,7 @@ class TableCache:
         return self._opened[1]
 
 
-def _build(role: Any, source: Path, bundle: Path, folder: Path) -> None:
+def _build(role: Any, as_json: str, source: Path, bundle: Path, folder: Path) -> None:
     import pyarrow as pa
 
     from .builder import build
@@ -86,10 +88,10 @@ def _build(role: Any, source: Path, bundle: Path, folder: Path) -> None:
     )
     try:
         version = ModelVersion(bundle, "cpu", "fp32")
-        build(items, role, version.manifest.signature, version.predictor, folder)
+        build(items, role, version.manifest.signature, version.predictor, folder, bool(as_json))
     except (CrossrankError, OSError) as error:
         sys.exit(str(error))
 
 
 if __name__ == "__main__":
-    _build(sys.argv[1], *map(Path, sys.argv[2:]))
+    _build(sys.argv[1], sys.argv[2], *map(Path, sys.argv[3:]))

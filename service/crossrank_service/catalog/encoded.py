@@ -1,14 +1,12 @@
 """A table of items or users, encoded ahead for one model version and memory-mapped."""
 
 import json
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ..features.batch import ItemVectors
-from ..features.feature import Feature
 from ..inputs.side_table import SideTable, SideTables
 from ..native.kernel import Indices
 
@@ -42,29 +40,18 @@ class EncodedTable:
             index, summary["supplies"], stored, is_bag, mapped("cells"), mapped("tokens"), vectors
         )
         self.size = len(index[2])
-        self._as_read = np.memmap(folder / AS_READ, mode="r")
+        self.logged: list[str] = summary["logged"]
+        """The features that it has as JSON too, if it was built for a request log."""
+        self._json, self._json_ends = (
+            np.load(folder / f"{name}.npy", mmap_mode="r").view(np.ndarray)
+            for name in ("json", "json-ends")
+        )
 
-    def values(self, feature: Feature, places: Indices) -> list[Any]:
-        """One feature at these rows, as the file had it. Row 0 has none."""
-        import pyarrow as pa  # here, as only a worker that logs requests needs it
-
-        from ..inputs.columns import cell_values
-
-        if feature.name not in self.side_table.supplies:
-            return [None] * len(places)
-        column = self._table[feature.name]
-        # Slices, because `take` would first join the whole column's chunks.
-        cells = [
-            column[at - 1 : at].chunk(0) if at else pa.nulls(1, column.type)
-            for at in places.tolist()
-        ]
-        return cell_values(pa.concat_arrays(cells), feature)
-
-    @cached_property
-    def _table(self) -> Any:
-        import pyarrow as pa
-
-        return pa.ipc.open_file(pa.py_buffer(self._as_read)).read_all()
+    def json_cells(self, places: Indices) -> bytes:
+        """These rows' `logged` values, one to a line."""
+        text, ends = self._json.data, self._json_ends
+        spans = zip(ends[places].tolist(), ends[places + 1].tolist(), strict=True)
+        return b"".join([text[start:end] for start, end in spans])
 
 
 class EncodedTables(NamedTuple):

@@ -21,7 +21,7 @@ class ItemVectors(NamedTuple):
     """A side table's candidate features, embedded ahead. Row 0 stands for no item."""
 
     vectors: Floats
-    """[1 + items, the candidate features' width]"""
+    """[1 + items, the candidate features' width]. Both leave out the counts, which come last."""
     states: NDArray[np.uint8]
     """[1 + items, candidate features]: whether each value is missing, unknown or known."""
 

@@ -72,6 +72,8 @@ class Feature(Frozen):
     """For a time: the zone of values that name none. If it is not known, they are read as UTC."""
     of_clock: Literal["hour", "weekday"] | None = None
     """For a category that no input gives, as it is this part of the row's time."""
+    counted: bool = False
+    """For a number that no request gives, as it comes from the counts."""
     length: int = 0
     """A vector's."""
     last: int | None = None

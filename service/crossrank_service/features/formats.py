@@ -19,6 +19,7 @@ _NOT_A_NUMBER = {each.casefold() for each in (*MISSING_SPELLINGS, "", "None", "N
 _DECORATION = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys("$€£¥"))
 _ACCOUNTANTS_MINUS = re.compile(r"\((.+)\)|(.+)-")
 _LONGEST = 400
+_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86_400.0, "w": 604_800.0}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -30,6 +31,19 @@ def is_blank(text: str) -> bool:
 def iso(seconds: float) -> str:
     """Seconds since 1970 as an ISO time, held within the years that can be written."""
     return (_EPOCH + timedelta(seconds=max(-6e10, min(seconds, 2e11)))).isoformat()
+
+
+def duration(text: str) -> float:
+    """`90s`, `1.5h` or `1d12h`, in seconds."""
+    part = r"(\d{1,9}(?:\.\d+)?) ?(ms|[smhdw]) ?"
+    if text != "0" and not re.fullmatch(f"(?:{part})+", text):
+        raise ValueError(f"{text[:50]!r} is not a duration such as 30s, 10m, 1h or 7d")
+    return sum(float(size) * _UNITS[unit] for size, unit in re.findall(part, text))
+
+
+def duration_text(seconds: float) -> str:
+    unit = next((unit for unit in "wdhm" if seconds and not seconds % _UNITS[unit]), "s")
+    return f"{seconds / _UNITS[unit]:g}{unit}"
 
 
 @cache

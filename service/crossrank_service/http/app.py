@@ -17,6 +17,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from ..errors import UnknownModelError
 from ..model.config import Reading
 from ..serving.admission import Admission
+from ..serving.feed import Feed
 from ..serving.metrics import Metrics
 from ..serving.request_log import RequestLog
 from ..serving.servable import Servable
@@ -29,7 +30,8 @@ from .router import Router
 
 def create_app(settings: Settings, shared: Path) -> FastAPI:
     metrics = Metrics(shared)
-    watcher = VersionWatcher(settings, shared, metrics)
+    feed = Feed(settings, shared, metrics) if settings.feedback else None
+    watcher = VersionWatcher(settings, shared, metrics, feed)
     request_log = RequestLog(settings, metrics) if settings.request_log else None
     name, release = v2.model_name(settings), package_version("crossrank")
 
@@ -38,9 +40,10 @@ def create_app(settings: Settings, shared: Path) -> FastAPI:
         admission = Admission(settings, watcher, metrics, request_log)
         watcher.follow()
         gc.freeze()  # or each full collection would walk every imported module, mid-request
-        yield {"handler": Router(settings, admission, app)}
-        if request_log:
-            request_log.close()
+        yield {"handler": Router(settings, admission, feed, app)}
+        for each in (request_log, feed):
+            if each:
+                each.close()
 
     app = FastAPIOffline(
         title="crossrank",
@@ -57,7 +60,7 @@ def create_app(settings: Settings, shared: Path) -> FastAPI:
 
     def openapi() -> dict[str, Any]:
         document = get_openapi(title=app.title, version=release, routes=app.routes)
-        return add_scoring_routes(document, quote(name), servable())
+        return add_scoring_routes(document, quote(name), servable(), feed is not None)
 
     app.openapi = openapi  # type: ignore[method-assign]
 
@@ -126,6 +129,7 @@ def _card(name: str, servable: Servable) -> dict[str, Any]:
         "matching",
         "timezone",
         "of_clock",
+        "counted",
         "length",
         "last",
         "dim",
@@ -145,6 +149,7 @@ def _card(name: str, servable: Servable) -> dict[str, Any]:
         and manifest.clock.model_dump(include={"name", "type", "context", "format", "timezone"}),
         "users": users and {"users": users.size, "lacks": users.lacks},
         "item": manifest.config.data.item,
+        "counts": manifest.counting and manifest.counting.model_dump(),
         "features": [feature.model_dump(include=shown) for feature in manifest.features],
         "catalog": catalog and {"items": catalog.size, "lacks": catalog.lacks},
         "reading": manifest.config.data.model_dump(

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from ..errors import MalformedError, RequestError, UnknownModelError
+from ..inputs.request_types import MAX_REQUEST_ID
 from ..inputs.requests import Query, explain_json_error
 from ..inputs.tensors import Tensor, read_tensors
 from ..model.predictor import named
@@ -70,7 +71,7 @@ def metadata(name: str, version: ModelVersion) -> dict[str, Any]:
             "datatype": "FP64" if field.type in ("number", "vector") else "BYTES",
             "shape": [-1, field.length] if field.length else [-1],
         }
-        for name, field in ((name, signature.fields[at]) for name, at in signature.places().items())
+        for name, field in signature.inputs().items()
     ]
     return {
         "name": name,
@@ -108,6 +109,8 @@ class InferExchange(Exchange):
             raise RequestError(str(explain_json_error(body[:length], error))) from None
 
         self.echoed_id = infer.id
+        if infer.id and b"x-request-id" not in self.request.headers:
+            self.request_id = infer.id[:MAX_REQUEST_ID]
         names = list(named(dict.fromkeys(servable.predictor.labels)))
         by_default, in_binary = bool(infer.parameters and infer.parameters.binary_data_output), {}
         for output in infer.outputs or map(_Output, names):

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from ..features.counted import SHOWN
 from ..serving.ranking import Ranking
 from ..serving.servable import Servable
 from .inference_protocol import InferRequest
@@ -15,7 +16,7 @@ _ERRORS = {
     "413": "Too many candidates or bytes.",
     "422": "A wrong shape, type or name.",
     "429": "The queue is full.",
-    "503": "No model is ready.",
+    "503": "No model is ready, or events cannot be stored.",
     "504": "The deadline passed before scoring.",
 }
 
@@ -24,7 +25,9 @@ class Error(msgspec.Struct):
     detail: str
 
 
-def add_scoring_routes(document: dict[str, Any], name: str, servable: Servable) -> dict[str, Any]:
+def add_scoring_routes(
+    document: dict[str, Any], name: str, servable: Servable, with_feedback: bool
+) -> dict[str, Any]:
     (request, ranking, infer, error), components = msgspec.json.schema_components(
         [servable.reader.types.request, Ranking, InferRequest, Error],
         ref_template="#/components/schemas/{name}",
@@ -66,4 +69,16 @@ def add_scoring_routes(document: dict[str, Any], name: str, servable: Servable) 
             "Probabilities, in input order", infer, {"inputs": tensors}, {"type": "object"}
         ),
     }
+    if with_feedback:
+        # Its candidates and context are other types than a request's, of the same names.
+        (event,), components = msgspec.json.schema_components(
+            [servable.events.event], ref_template="#/components/schemas/Feedback{name}"
+        )
+        document["components"]["schemas"] |= {f"Feedback{k}": v for k, v in components.items()}
+        body = {"anyOf": [event, {"type": "array", "items": event}]}
+        shown = {"request_id": "example", "event": SHOWN, **example}
+        route = operation("Store and count events", body, shown, {"type": "object"})
+        route["post"] |= {"parameters": []}
+        route["post"]["responses"]["415"] = {"description": "The content type is not JSON's."}
+        document["paths"]["/feedback"] = route
     return document

@@ -1,4 +1,4 @@
-"""Sends each request on: to the scoring routes directly, and to FastAPI for all the others."""
+"""Sends each request on: to the scoring routes and `/feedback` directly, or else to FastAPI."""
 
 import asyncio
 import hmac
@@ -10,8 +10,10 @@ from urllib.parse import unquote
 from starlette.types import ASGIApp, Message
 
 from ..serving.admission import Admission
+from ..serving.feed import Feed
 from ..serving.settings import Settings
 from .connection import Connection, Request
+from .feedback import FeedbackRoute
 from .inference_protocol import INFER_ROUTE, InferExchange, model_name
 from .scoring import Exchange, refuse
 
@@ -21,10 +23,13 @@ _OPEN = re.compile(
 
 
 class Router:
-    def __init__(self, settings: Settings, admission: Admission, app: ASGIApp) -> None:
+    def __init__(
+        self, settings: Settings, admission: Admission, feed: Feed | None, app: ASGIApp
+    ) -> None:
         self.max_body_bytes, self.read_timeout_s = settings.max_body_bytes, settings.read_timeout_s
         self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
         self._admission, self._app, self._model_name = admission, app, model_name(settings)
+        self._feedback = FeedbackRoute(feed, admission.metrics) if feed else None
 
     def connected(self) -> None:
         # The loop accepts one connection a turn. With a tile in every turn, a burst of them would
@@ -53,6 +58,8 @@ class Router:
             exchange.refuse(*refusal)
         elif exchange:
             exchange.begin()
+        elif self._feedback and path == b"/feedback":
+            self._feedback.handle(connection, request, refusal)
         elif refusal:
             refuse(connection, *refusal)
         else:

@@ -7,10 +7,11 @@ from typing import ClassVar
 import msgspec
 
 from .. import errors
+from ..inputs.request_types import MAX_REQUEST_ID
 from ..inputs.requests import Query
 from ..serving.admission import Admission
 from ..serving.batcher import Scores
-from ..serving.ranking import rank
+from ..serving.ranking import new_request_id, rank
 from ..serving.servable import Servable
 from .connection import JSON, Connection, Request
 
@@ -21,6 +22,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.RequestError: 422,
     errors.OverloadedError: 429,
     errors.NotReadyError: 503,
+    errors.StoreError: 503,
     errors.DeadlineError: 504,
 }
 _ADVICE = {
@@ -41,11 +43,16 @@ class Exchange(msgspec.Struct, gc=False):
     body: bytes = b""
     headers: bytes = JSON
     """With `body`, the answer."""
+    request_id: str = ""
 
     error_keys: ClassVar[tuple[str, ...]] = ("detail",)
 
     def begin(self) -> None:
         request = self.request
+        sent = request.headers.get(b"x-request-id")
+        self.request_id = (
+            sent and sent.decode(errors="replace").strip()[:MAX_REQUEST_ID]
+        ) or new_request_id()
         try:
             timeout = request.headers.get(b"x-timeout-ms")
             deadline = math.inf if timeout is None else request.started + _seconds(timeout)
@@ -62,22 +69,22 @@ class Exchange(msgspec.Struct, gc=False):
         return servable.reader.from_json(self.request.body, traced)
 
     def prepare(self, servable: Servable, query: Query, scores: Scores) -> None:
-        self.body = encode_json(rank(servable, query, scores))
+        self.body = encode_json(rank(servable, query, scores, self.request_id))
 
     def send(self) -> None:
         self.connection.respond(200, self.body, self.headers)
 
     def fail(self, error: errors.CrossrankError) -> None:
-        """The one place where an exception becomes a status."""
-        self.refuse(_STATUSES.get(type(error), 500), str(error))
+        self.refuse(status_of(error), str(error))
 
     def refuse(self, status: int, reason: str) -> None:
         self.admission.metrics.refused(499 if self.connection.closed else status)
         refuse(self.connection, status, reason, self.error_keys)
 
-    def request_id(self) -> str | None:
-        sent = self.request.headers.get(b"x-request-id")
-        return sent[:200].decode("latin-1") if sent else None
+
+def status_of(error: errors.CrossrankError) -> int:
+    """The one place where an exception becomes a status."""
+    return _STATUSES.get(type(error), 500)
 
 
 def refuse(

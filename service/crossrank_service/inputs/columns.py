@@ -27,7 +27,7 @@ from ..tables.arrays import JSON, as_text, contents, is_list, offsets_of, values
 from ..tables.cells import widened
 from ..tables.reader import RowBatch
 from .packed import KeyMaker, moved
-from .resolution import Given, Resolver
+from .resolution import CountSource, Given, Resolution, Resolver
 from .side_table import NO_SIDE_TABLES, SideTables
 from .signature import Signature
 
@@ -42,16 +42,27 @@ class ColumnReader:
         signature: Signature,
         side_tables: SideTables = NO_SIDE_TABLES,
         as_logged: bool = False,
+        counts: CountSource | None = None,
     ) -> None:
-        """`as_logged` takes rows as training does: without `serve_as` or this machine's clock."""
+        """`as_logged` takes rows as training does: without `serve_as` or this machine's clock.
+
+        Without `counts`, the counted features are columns like any other.
+        """
         self._maker = KeyMaker(signature.fields, finite=False)
-        self.places = signature.places(as_logged)
+        self.places = signature.places(as_logged) | ({} if counts else signature.counted)
+        self._counted = list(signature.counted.values())
         fixed = {} if as_logged else self._maker.fixed_keys()
-        self._resolver = Resolver(signature, fixed, side_tables, as_logged, leaves_out=False)
+        self._resolver = Resolver(
+            signature, fixed, side_tables, as_logged, leaves_out=False, counts=counts
+        )
 
     def read(self, rows: RowBatch) -> FeatureBatch:
+        return self.resolve(rows).batch
+
+    def resolve(self, rows: RowBatch) -> Resolution:
         fields = self._maker.features
         by_column = np.zeros((len(fields), 1 + len(rows)), np.int64)
+        by_column[self._counted, 1:] = MISSING
         tokens, used = [NO_TOKENS], 0
         for name, at in self.places.items():
             if name in rows.columns:
@@ -62,7 +73,7 @@ class ColumnReader:
                 used += len(own)
         given = Given(np.ascontiguousarray(by_column.T), np.concatenate(tokens))
         given.tokens.setflags(write=False)
-        return self._resolver.resolve(given).batch
+        return self._resolver.resolve(given)
 
 
 def keys_of(rows: RowBatch, feature: Feature) -> Ints:

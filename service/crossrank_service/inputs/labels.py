@@ -29,7 +29,7 @@ class OutcomeReader:
         weight: str | None,
         decimal: str | None = None,
     ) -> None:
-        self._labels, self._impressions, self._weight = labels, impressions, weight
+        self.labels, self._impressions, self._weight = labels, impressions, weight
         self._decimal = decimal
         self._flags = [LabelReader(name) for name in labels]
         self.columns = [*labels, *filter(None, (impressions, weight))]
@@ -41,7 +41,7 @@ class OutcomeReader:
         if self._impressions:
             weights = self._amounts(rows, self._impressions, whole=True)
             counts = np.stack(
-                [self._amounts(rows, name, whole=False) for name in self._labels], axis=1
+                [self._amounts(rows, name, whole=False) for name in self.labels], axis=1
             )
             self.capped_rows += int((counts > weights[:, None]).any(axis=1).sum())
             labels = np.minimum(counts / np.maximum(weights, 1)[:, None], 1).astype(np.float32)
@@ -84,8 +84,7 @@ class OutcomeReader:
             )
         if not self._totals.all():
             raise DataError(
-                f"the label {self._labels[0]!r} has one class only; "
-                "clicks and non-clicks are needed"
+                f"the label {self.labels[0]!r} has one class only; clicks and non-clicks are needed"
             )
 
 

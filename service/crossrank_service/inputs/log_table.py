@@ -17,6 +17,7 @@ from ..tables.arrays import as_text, is_list
 from ..tables.layout import Layout
 from ..tables.reader import RowBatch, Source, Table
 from .columns import keys_of, plain_values
+from .request_types import REQUEST_ID, as_id
 
 _TOTAL = re.compile(
     r"\s*(grand |sub)?totals?\s*(:.*|[-\u2013\u2014] .*|\(.*)?", re.IGNORECASE | re.DOTALL
@@ -57,7 +58,10 @@ class LogTable(Table):
         """Where the last pass found `Total` rows."""
         self._labels = [name for name in roles.labels if name in self.columns]
         self.per_request = roles.item in self.columns and self._lists_items(roles.item or "")
-        self._group = roles.group if roles.group in self.columns else None
+        self.is_joined = REQUEST_ID in self.columns
+        self._group = next(
+            (each for each in (roles.group, REQUEST_ID) if each in self.columns), None
+        )
         self.has_groups = bool(self._group or self.per_request)
 
     def _lists_items(self, item: str) -> bool:
@@ -114,12 +118,20 @@ class LogTable(Table):
         """A key for each row's group, or 0 without groups. The rows must have `group_columns`."""
         if not self._group:
             return np.zeros(len(rows), np.int64) if rows.groups is None else rows.groups
-        keys = keys_of(rows, Feature(name=self._group, type="category", missing=()))
+        keys = keys_of(rows, as_id(self._group))
         if (keys == MISSING).any():
             raise DataError(
                 f"{rows.place(int(keys.argmin()))}, column {self._group!r}: the group is missing"
             )
         return keys
+
+    @property
+    def request_columns(self) -> list[str]:
+        return [REQUEST_ID] if self.is_joined else self.group_columns
+
+    def requests(self, rows: RowBatch) -> Ints | None:
+        """The key of each row's request id, if the log has one. It reads `request_columns`."""
+        return next((keys_of(rows, as_id(name)) for name in self.request_columns), None)
 
     def _without_totals(self, batch: RowBatch) -> RowBatch:
         """They end a file, so a keyword such as `total` further up is an ordinary row."""

@@ -1,12 +1,15 @@
 """The types of a request to one model, generated from its features."""
 
 from collections.abc import Iterable
+from itertools import repeat
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import UNSET
 
+from ..errors import RequestError
+from ..features.feature import Feature
 from .signature import Signature
 
 _Scalar = str | int | float | bool | None
@@ -20,6 +23,22 @@ _TYPES: dict[str, Any] = {
     "vector": list[float] | str | None,
 }
 _CANDIDATE_ONLY = ("id", "bid")
+_Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+_OF_A_RESULT = {
+    "index": Annotated[int, msgspec.Meta(ge=0)],
+    "probability": _Share,
+    "probabilities": dict[str, _Share],
+    "expected_value": float,
+}
+MAX_REQUEST_ID = 200
+"""The characters of a request's id that count."""
+REQUEST_ID = "served_request_id"
+"""The column by which the request log, and a log that `join` made of it, are known."""
+
+
+def as_id(name: str) -> Feature:
+    """How a request's or a group's id is read."""
+    return Feature(name=name, type="category", missing=())
 
 
 def is_valid_name(name: str) -> bool:
@@ -28,10 +47,14 @@ def is_valid_name(name: str) -> bool:
 
 
 class RequestTypes:
-    def __init__(self, signature: Signature, unused: Iterable[str]) -> None:
-        """The signature's columns and `unused` are accepted even if they are no features."""
-        fields = signature.fields
-        by_name = {name: fields[at] for name, at in signature.places(as_logged=True).items()}
+    def __init__(
+        self, signature: Signature, unused: Iterable[str], of_events: bool = False
+    ) -> None:
+        """The signature's columns and `unused` are accepted even if they are no features.
+
+        The candidates `of_events` may also have what a result has.
+        """
+        by_name = signature.inputs(as_logged=True)
         columns = list(dict.fromkeys((*signature.columns, *by_name)))
         # msgspec finds keys fastest in the order of its fields, and clients tend to the log's.
         ordered = sorted(
@@ -39,6 +62,8 @@ class RequestTypes:
         )
         types = {"id": _Scalar} | {each.name: _TYPES[each.type] for each in ordered}
         types.setdefault("bid", _Number | dict[str, _Number])
+        for name, kind in _OF_A_RESULT.items() if of_events else ():
+            types.setdefault(name, kind)
         for name in filter(is_valid_name, (*columns, *sorted(unused))):
             types.setdefault(name, Any)
 
@@ -67,6 +92,38 @@ class RequestTypes:
             forbid_unknown_fields=True,
             gc=False,
         )
+
+    def event(self) -> Any:
+        return msgspec.defstruct(
+            "Event",
+            [
+                ("request_id", str | int),
+                ("event", str),
+                ("candidates", list[self.candidate | str | int] | self.columns),  # type: ignore[name-defined]
+                ("context", self.context | None, None),
+                ("version", str | None, None),
+            ],
+            forbid_unknown_fields=True,
+            gc=False,
+        )
+
+    def size_of(self, columns: Any) -> int:
+        """How many candidates there are in columns, which must be of one length."""
+        given = zip(self.attributes, msgspec.structs.astuple(columns), strict=True)
+        sizes = {name: len(column) for name, column in given if column is not UNSET}
+        first, rows = next(iter(sizes.items()), ("", 0))
+        for name, size in sizes.items():
+            if size != rows:
+                raise RequestError(f"candidates.{name}: has {size} values, but {first} has {rows}")
+        return rows
+
+    def as_objects(self, columns: Any) -> list[Any]:
+        """Candidates that were given as columns."""
+        given = list(msgspec.structs.astuple(columns))
+        while given and given[-1] is UNSET:
+            given.pop()
+        every = [repeat(UNSET) if each is UNSET else each for each in given]
+        return list(map(self.candidate, *every)) if self.size_of(columns) else []
 
     def in_context(self, request: Any, name: str) -> Any:
         """The context's value for a field, or UNSET."""

@@ -11,12 +11,12 @@ from msgspec import UNSET
 
 from ..errors import MalformedError, RequestError, TooLargeError, suggest
 from ..features.feature import Feature
-from ..features.keys import ABSENT, DEFERRED
+from ..features.keys import ABSENT, DEFERRED, MISSING
 from ..features.values import UnreadableError, number
 from ..tables.cells import json_value
 from .packed import KeyMaker, StructReader, moved
 from .request_types import RequestTypes
-from .resolution import Given, Resolution, Resolver
+from .resolution import CountSource, Given, Resolution, Resolver
 from .side_table import NO_SIDE_TABLES, SideTables
 from .signature import Signature
 
@@ -50,6 +50,8 @@ class Query(msgspec.Struct, gc=False):
     """By label, one for each candidate sent."""
     unknown: Sequence[Any] = ()
     """The ids of the candidates that were left out."""
+    ranked: Sequence[Any] = ()
+    """With `sent`: every result, best first, once it has been ranked."""
 
 
 class RequestReader:
@@ -59,6 +61,7 @@ class RequestReader:
         side_tables: SideTables = NO_SIDE_TABLES,
         unused: Iterable[str] = (),
         max_candidates: int = NO_LIMIT,
+        counts: CountSource | None = None,
     ) -> None:
         self.signature, self.max_candidates = signature, max_candidates
         self.types = RequestTypes(signature, unused)
@@ -68,7 +71,8 @@ class RequestReader:
         self._maker = KeyMaker(signature.fields, finite=True)
         self._columns = signature.places() | ({"id": signature.id_place} if signature.item else {})
         self._structs = StructReader(self._maker, list(self.types.attributes), self._columns)
-        self._resolver = Resolver(signature, self._maker.fixed_keys(), side_tables)
+        fixed = self._maker.fixed_keys() | dict.fromkeys(signature.counted.values(), MISSING)
+        self._resolver = Resolver(signature, fixed, side_tables, counts=counts)
 
     def from_json(self, body: bytes | bytearray, traced: bool = False) -> Query:
         try:
@@ -104,14 +108,10 @@ class RequestReader:
             )
 
     def _refuse(self, error: msgspec.ValidationError) -> NoReturn:
-        problem, found, place = str(error).rpartition(" - at `$")
-        problem, place = (problem, place.strip(".`")) if found else (place, "")
-        if unknown := re.fullmatch("Object contains unknown field `(.*)`", problem, re.DOTALL):
-            name = unknown[1][:200]
-            known = self.types.attributes if place else self.types.request.__struct_fields__
-            problem = f"unknown {'feature' if place else 'key'}{suggest(name, set(known) - {name})}"
-            place = f"{place}.{name}".lstrip(".")
-        raise RequestError(f"{place or 'the body'}: {problem[:1].lower()}{problem[1:300]}")
+        in_body = " - at `$" not in str(error)
+        raise refusal(
+            error, self.types.request.__struct_fields__ if in_body else self.types.attributes
+        )
 
     def _query(self, request: Any, traced: bool) -> Query:
         if request.context is None:
@@ -151,13 +151,7 @@ class RequestReader:
         return self._ids(request)
 
     def _column_ids(self, columns: Any) -> list[Any]:
-        given = zip(self.types.attributes, msgspec.structs.astuple(columns), strict=True)
-        sizes = {name: len(column) for name, column in given if column is not UNSET}
-        first, rows = next(iter(sizes.items()), ("", 0))
-        for name, size in sizes.items():
-            if size != rows:
-                raise RequestError(f"candidates.{name}: has {size} values, but {first} has {rows}")
-        self._check_size(rows)
+        self._check_size(rows := self.types.size_of(columns))
         return [UNSET] * rows if columns.id is UNSET else columns.id
 
     def _read_deferred(self, request: Any, given: Given) -> None:
@@ -221,6 +215,17 @@ def _place(request: Any, row: int, name: str) -> str:
         return f"context.{name}"
     in_objects = isinstance(request.candidates, list)
     return f"candidates[{row}].{name}" if in_objects else f"candidates.{name}[{row}]"
+
+
+def refusal(error: msgspec.ValidationError, known: Iterable[str]) -> RequestError:
+    """msgspec's error, with its place first. An unknown name is set against those `known`."""
+    problem, found, place = str(error).rpartition(" - at `$")
+    problem, place = (problem, place.strip(".`")) if found else (place, "")
+    if unknown := re.fullmatch("Object contains unknown field `(.*)`", problem, re.DOTALL):
+        name, kind = unknown[1][:200], "feature" if re.search("[a-z]", place) else "key"
+        problem = f"unknown {kind}{suggest(name, set(known) - {name})}"
+        place = f"{place}.{name}".lstrip(".")
+    return RequestError(f"{place or 'the body'}: {problem[:1].lower()}{problem[1:300]}")
 
 
 def explain_json_error(

@@ -7,13 +7,15 @@
 5. For the row's time, this machine's clock, if the log's zone is known.
 6. Nowhere: the value is missing.
 
-What depends on the row's time is then computed from it (`clock.py`). In a request, a candidate
-whose item the catalogue lacks, and that brings no features either, is left out.
+What depends on the row's time is then computed from it (`clock.py`), and the counts are read as of
+that time. In a request, a candidate whose item the catalogue lacks, and that brings no features
+either, is left out.
 """
 
 import time
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
+from typing import Protocol
 
 import msgspec
 import numpy as np
@@ -39,6 +41,16 @@ _NO_TIMES = np.zeros(0, np.int64)
 
 class Source(IntEnum):
     SERVE_AS, CANDIDATE, CONTEXT, ID, SIDE_TABLE, NOWHERE = range(6)
+
+
+class CountSource(Protocol):
+    def fill(
+        self, times: Ints, contexts: Ints, context_of: Indices, keys: Ints, tokens: Ints
+    ) -> bool:
+        """Write the counted features, which are all missing, into the arrays of a batch.
+
+        Returns False if, for want of recent feedback, it left them so in every row.
+        """
 
 
 class Given(msgspec.Struct, gc=False):
@@ -70,6 +82,8 @@ class Resolution(msgspec.Struct, gc=False):
     kept: list[int] | None
     """Which candidate each row of `batch` is, if any was left out."""
     trace: Trace | None
+    times: Ints
+    """The key of each row's time, if any feature depends on it."""
 
 
 @kernel
@@ -199,8 +213,12 @@ class Resolver:
         side_tables: SideTables = NO_SIDE_TABLES,
         as_logged: bool = False,
         leaves_out: bool = True,
+        counts: CountSource | None = None,
     ) -> None:
-        """`fixed` has the key of each `serve_as` that applies, by its feature's place."""
+        """`fixed` has the key of each `serve_as` that applies, by its feature's place.
+
+        A counted feature must be fixed or given. `counts` then has the last word.
+        """
         features, self._names = signature.features, [each.name for each in signature.fields]
         self._split = split = sum(feature.context for feature in features)
         self._width = len(features) - split
@@ -209,7 +227,7 @@ class Resolver:
         self._vectors = self._catalog.vectors if self._catalog else None
         self._clock = Clock(signature) if signature.clock else None
         self._has_now = bool(signature.clock and signature.clock.timezone and not as_logged)
-        self._leaves_out = leaves_out
+        self._leaves_out, self._counts = leaves_out, counts if signature.counting else None
 
         places = signature.places(as_logged)
         self._item = places.get(signature.item or "", -1)
@@ -255,6 +273,9 @@ class Resolver:
             tokens = self._catalog.fill(keys, item_of, tokens)
         if self._clock is not None:
             self._clock.derive(times, contexts, context_of, keys)
+        absent = self._absent(given.cells) if outcome & 1 and len(given.cells) > 1 else ()
+        if self._counts and not self._counts.fill(times, contexts, context_of, keys, tokens):
+            absent = [*absent, "counts"]
 
         vectors, trace = self._vectors, None
         batch = FeatureBatch(
@@ -274,7 +295,7 @@ class Resolver:
                 now,
             )
             _trace(cells, plan, split, item_of, trace.sources)
-        return Resolution(batch, self._absent(given.cells) if outcome & 1 else (), kept, trace)
+        return Resolution(batch, absent, kept, trace, times)
 
     def _locate_items(self, cells: Ints) -> tuple[Ints, Indices, list[int] | None]:
         assert self._catalog
@@ -289,9 +310,9 @@ class Resolver:
         item_of.setflags(write=False)
         return cells, item_of, kept
 
-    def _absent(self, cells: Ints) -> list[str]:
+    def _absent(self, cells: Ints) -> Sequence[str]:
         is_given = np.any(cells, axis=0)
         if self._item >= 0:
             is_given[self._item] |= is_given[self._plan[_ROLES, _ID]]
         lacking = (self._plan[:_ROLES, _IS_EXPECTED] > is_given).nonzero()[0].tolist()
-        return [self._names[at] for at in lacking if len(cells) > 1]
+        return [self._names[at] for at in lacking]

@@ -1,8 +1,9 @@
 """`Signature`: what a model takes and gives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ..features.counted import Counting
 from ..features.feature import Feature
 
 _UNUSED = Feature(name="", type="category")
@@ -10,7 +11,7 @@ _UNUSED = Feature(name="", type="category")
 
 class Signature(NamedTuple):
     features: Sequence[Feature]
-    """In the order of the model's input: context features first."""
+    """In the order of the model's input: context features first, and counts last on each side."""
     columns: Sequence[str] = ()
     """The log's and its side tables', in their order. A request may bring any."""
     item: str | None = None
@@ -18,6 +19,7 @@ class Signature(NamedTuple):
     clock: Feature | None = None
     """How to read the time of a row, if any feature depends on it."""
     labels: Sequence[str] = ()
+    counting: Counting | None = None
 
     @property
     def fields(self) -> list[Feature]:
@@ -30,11 +32,33 @@ class Signature(NamedTuple):
         places = {
             each.name: at
             for at, each in enumerate(self.features)
-            if not each.of_clock and (as_logged or each.serve_as is None)
+            if not (each.of_clock or each.counted) and (as_logged or each.serve_as is None)
         }
         return places | ({self.clock.name: len(self.features) + 1} if self.clock else {})
+
+    def inputs(self, as_logged: bool = False) -> dict[str, Feature]:
+        """How to read each of `places`."""
+        fields = self.fields
+        return {name: fields[at] for name, at in self.places(as_logged).items()}
+
+    @property
+    def counted(self) -> dict[str, int]:
+        """The place of each feature that is a count."""
+        return {each.name: at for at, each in enumerate(self.features) if each.counted}
+
+    @property
+    def key_names(self) -> list[str]:
+        """The features that the counted keys are made of."""
+        keys = self.counting.keys if self.counting else ()
+        return list(dict.fromkeys(name for key in keys for name in key))
 
     @property
     def id_place(self) -> int:
         """A feature that is named `id` has the `id` in its own column."""
         return self.places().get("id", len(self.features))
+
+    def mapped(self, change: Callable[[Feature], Feature]) -> "Signature":
+        """With `change` made to each feature, and to the clock."""
+        return self._replace(
+            features=list(map(change, self.features)), clock=self.clock and change(self.clock)
+        )

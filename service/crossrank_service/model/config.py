@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, PositiveInt, ValidationError, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, ValidationError, model_validator
 
 from ..errors import ConfigError, suggest
+from ..features.counted import SHOWN
 from ..features.feature import Feature, FeatureConfig, Frozen
-from ..features.formats import BY_DECIMAL_MARK
+from ..features.formats import BY_DECIMAL_MARK, duration
 from ..inputs.signature import Signature
 from ..tables.layout import Layout
 
 ConfigSource = str | Path | Mapping[str, Any] | None
 """A TOML file, or a dictionary of the same shape."""
+_MOST_KEYS = 16
 
 
 def read_config(source: ConfigSource) -> dict[str, Any]:
@@ -25,6 +27,20 @@ def read_config(source: ConfigSource) -> dict[str, Any]:
         return tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise ConfigError(f"cannot read the config {source}, as TOML in UTF-8: {error}") from None
+
+
+def _checked_duration(text: str) -> str:
+    duration(text)
+    return text
+
+
+Duration = Annotated[str, AfterValidator(_checked_duration)]
+
+
+def usual_keys(item: str | None, user: str | None) -> list[tuple[str, ...]]:
+    """What `--counts` counts by: the item, the user and the pair, as far as they are named."""
+    keys = [(item,), (user,), (user, item)]
+    return [tuple(filter(None, key)) for key in keys if all(key)]
 
 
 class Reading(Layout):
@@ -41,14 +57,18 @@ class Reading(Layout):
 
         def anew(feature: Feature) -> Feature:
             named = self.format_for(feature.is_date)
-            is_news = feature.is_numeric and named not in (
-                None,
-                trained.format_for(feature.is_date),
+            is_news = (
+                feature.is_numeric
+                and not feature.counted
+                and named
+                not in (
+                    None,
+                    trained.format_for(feature.is_date),
+                )
             )
             return feature.model_copy(update={"format": named}) if is_news else feature
 
-        clock = signature.clock and anew(signature.clock)
-        return signature._replace(features=list(map(anew, signature.features)), clock=clock)
+        return signature.mapped(anew)
 
     def unless(self, source: ConfigSource) -> "Reading":
         """This, or else what another config says."""
@@ -72,6 +92,8 @@ class DataConfig(Reading):
     user: str | None = None
     context: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    counts: bool | tuple[Annotated[tuple[str, ...], Field(min_length=1)], ...] = False
+    counts_delay: Duration = "1m"
     negative_keep_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
     synthetic: bool = False
     per_request: bool = False
@@ -82,8 +104,21 @@ class DataConfig(Reading):
         """The main one first."""
         return (self.label,) if isinstance(self.label, str) else self.label
 
+    @property
+    def counted_keys(self) -> list[tuple[str, ...]]:
+        keys = usual_keys(self.item, self.user) if self.counts is True else self.counts or ()
+        by_parts = {frozenset(key): tuple(dict.fromkeys(key)) for key in keys}
+        return list(by_parts.values())
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if self.counts and not 0 < len(self.counted_keys) <= _MOST_KEYS:
+            raise ValueError(
+                f"counts need from 1 to {_MOST_KEYS} keys: name an --item or a --user, "
+                'or list them as counts = [["advertiser"]]'
+            )
+        if self.counts and SHOWN in self.labels:
+            raise ValueError(f"with counts, no label may be named {SHOWN!r}, as an impression is")
         if self.impressions and self.weight:
             raise ValueError("give `impressions` or `weight`, not both")
         outcomes = [*self.labels, *filter(None, (self.impressions, self.weight))]

@@ -9,13 +9,14 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from ..errors import BundleError
+from ..features.counted import Counting
 from ..features.feature import Feature, Frozen
 from ..inputs.signature import Signature
 from . import format1
 from .config import Config
 from .envelope import Bounds
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, PROBES, EMBEDDINGS = "manifest.json", "probes.json", "embeddings.npy"
 Precision = Literal["fp32", "int8"]
 GRAPHS: dict[Precision, str] = {"fp32": "tuned-fp32.onnx", "int8": "tuned-int8.onnx"}
@@ -40,6 +41,9 @@ class Manifest(Frozen):
     """The features that training had from a side table, with its flag."""
     clock: Feature | None = None
     """As for `Signature`."""
+    counting: Counting | None = None
+    is_joined: bool = False
+    """Whether its log came from `join`, and so holds no event that the server has not had."""
     parents: dict[str, str] = Field(default_factory=dict)
     """For a label that only ever occurs with an earlier one, that one. Its logit is conditional."""
     config: Config
@@ -56,7 +60,15 @@ class Manifest(Frozen):
     @property
     def signature(self) -> Signature:
         data = self.config.data
-        return Signature(self.features, self.columns, data.item, data.user, self.clock, data.labels)
+        return Signature(
+            self.features,
+            self.columns,
+            data.item,
+            data.user,
+            self.clock,
+            data.labels,
+            self.counting,
+        )
 
     def write(self, folder: Path) -> None:
         """Seal `folder`, whose other files must all be there."""

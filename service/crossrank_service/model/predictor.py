@@ -26,7 +26,7 @@ _Column = TypeVar("_Column")
 
 @kernel
 def _take_items(item_of: Indices, vectors: Floats, states: NDArray[np.uint8], out: Floats) -> None:
-    """Copy the rows `item_of` of `vectors` to `out`.
+    """Copy the rows `item_of` of `vectors` to the first columns of `out`.
 
     A large side table's rows are far apart in memory, so each is asked for well ahead.
     """
@@ -34,11 +34,11 @@ def _take_items(item_of: Indices, vectors: Floats, states: NDArray[np.uint8], ou
         if row + _AHEAD < len(item_of):
             coming = item_of[row + _AHEAD]
             prefetch(address(states[coming]))
-            for offset in range(0, 4 * out.shape[1], 64):
+            for offset in range(0, 4 * vectors.shape[1], 64):
                 prefetch(address(vectors[coming]) + offset)
         if row >= 0:
             source, target = vectors[item_of[row]], out[row]
-            for column in range(len(target)):
+            for column in range(len(source)):
                 target[column] = source[column]
 
 
@@ -92,10 +92,12 @@ class Predictor:
         self._context, self._candidate = slice(len(context)), slice(len(context), None)
 
     def item_vectors(self, batch: FeatureBatch) -> ItemVectors:
-        """Everything that can be computed for candidates without their context."""
-        codes = self.vocabulary.look_up(batch.keys, batch.tokens, self._candidate)
-        vectors = np.empty((len(batch), self._candidate_width), np.float32)
-        return ItemVectors(self.embeddings.fill(vectors, codes, self._candidate), codes.states())
+        """All that can be computed ahead. `batch` has the candidate features that are no counts."""
+        columns = slice(self._context.stop, self._context.stop + batch.keys.shape[1])
+        codes = self.vocabulary.look_up(batch.keys, batch.tokens, columns)
+        width = sum(feature.dim for feature in self.vocabulary.features[columns])
+        vectors = np.empty((len(batch), width), np.float32)
+        return ItemVectors(self.embeddings.fill(vectors, codes, columns), codes.states())
 
     def predict_tile(self, batch: FeatureBatch, coverage: Doubles | None = None) -> Outputs:
         """In one call of the graph. `coverage` is as for `count_coverage`."""

@@ -55,6 +55,10 @@ def _prefetch(builder: Any, address: Any) -> None:
     builder.call(function, [pointer, flag(0), flag(3), flag(1)])
 
 
+def _fence(builder: Any) -> None:
+    builder.fence("acq_rel")
+
+
 _I, _F, _WORD = numba.int64, numba.float32, ir.IntType(64)
 
 byte_at: Callable[[int], int] = _primitive(
@@ -66,6 +70,9 @@ set_byte: Callable[[int, int], None] = _primitive(
 )
 set_word: Callable[[int, int], None] = _primitive(numba.void(_I, _I), _store)
 prefetch: Callable[[int], None] = _primitive(numba.void(_I), _prefetch)
+fence: Callable[[], None] = _primitive(numba.void(), _fence)
+"""Other processes see the reads and writes before it happen before the writes after it, and the
+reads before it before any after it. On x86 it costs no instruction."""
 shift_right: Callable[[int, int], int] = _primitive(_I(_I, _I), lambda b, x, by: b.lshr(x, by))
 bits_of: Callable[[float], int] = _primitive(_I(numba.float64), lambda b, x: b.bitcast(x, _WORD))
 float_of: Callable[[int], float] = _primitive(

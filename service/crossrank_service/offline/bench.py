@@ -71,12 +71,13 @@ def bench(
     clock = card["time"] and Feature(**card["time"])
     signature = Signature([Feature(**each) for each in card["features"]], clock=clock)
     trained = DataConfig(label=card["labels"], item=card["item"], **card["reading"])
-    reading, places = trained.unless(config), signature.places()
+    reading = trained.unless(config)
+    places = reading.reformatted(signature, trained).inputs()
     table = LogTable(data, reading, trained, places)
     # The server may have a feature from a side table, and the time from its own clock.
     if card["catalog"] or card["users"] or clock:
-        places = {name: at for name, at in places.items() if name in table.columns}
-    fields = [reading.reformatted(signature, trained).fields[at] for at in places.values()]
+        places = {name: each for name, each in places.items() if name in table.columns}
+    fields = list(places.values())
     rows = read_rows(table.head(_ROWS, list(places)), fields)
     context = [field.name for field in fields if field.context]
     count = min(max(_CANDIDATES_IN_ALL // candidates, 4), 2000)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ import pyarrow as pa
 
 from ..catalog.encoded import EncodedTables
 from ..errors import ConfigError, DataError
+from ..feedback.counter import Counter
+from ..feedback.replay import Replayed, replayed
 from ..inputs.columns import ColumnReader
 from ..inputs.labels import OutcomeReader
 from ..inputs.log_table import LogTable
@@ -35,13 +38,17 @@ class _ScoredTable:
         data: Source,
         config: ConfigSource = None,
         as_logged: bool = False,
+        counter: Counter | None = None,
     ) -> None:
+        """`counter` gives the counts of rows that do not have them as columns."""
         manifest, self._predictor = version.manifest, version.predictor
         trained = manifest.config.data
         self.reading = trained.unless(config)
         self.table = LogTable(data, self.reading, trained, manifest.columns)
-        signature = self.reading.reformatted(manifest.signature, trained)
-        self._reader = ColumnReader(signature, tables.side_tables, as_logged)
+        self.signature = signature = self.reading.reformatted(manifest.signature, trained)
+        has_counts = signature.counted.keys() <= set(self.table.columns)
+        counts = None if has_counts else counter
+        self._reader = ColumnReader(signature, tables.side_tables, as_logged, counts)
         optional = {name for each in tables.side_tables if each for name in each.supplies}
         optional -= {signature.item, signature.user}
         if (clock := signature.clock) and clock.name not in self.table.columns:
@@ -58,29 +65,34 @@ class _ScoredTable:
                     f"the rows have no column {name!r}; training had it from --{flag}, "
                     "so give that too"
                 )
+        self._read += list(signature.counted) * has_counts
         self.table.require(self._read)
 
-    def batches(self, also: Sequence[str] = ()) -> Iterator[tuple[RowBatch, Outputs]]:
-        names = [*also, *self._read]
+    def batches(
+        self, also: Sequence[str] = (), counts: Replayed | None = None
+    ) -> Iterator[tuple[RowBatch, Outputs]]:
+        names, attach = [*also, *self._read], counts.cursor() if counts else None
         for rows in self.table.batches(names, min(_BATCH_ROWS, self.table.batch_rows(len(names)))):
-            yield rows, self._predictor.predict(self._reader.read(rows))
+            yield rows, self._predictor.predict(self._reader.read(attach(rows) if attach else rows))
 
 
-def score(version: ModelVersion, tables: EncodedTables, data: Source, label: str | None) -> Doubles:
+def score(
+    version: ModelVersion, tables: EncodedTables, counter: Counter, data: Source, label: str | None
+) -> Doubles:
     """Each row's probability, as it would be served."""
     label, labels = label or version.predictor.label, version.predictor.labels
     if label not in labels:
         raise ConfigError(f"the model's labels are {', '.join(labels)}, and not {label!r}")
-    return np.concatenate(
-        [outputs[label] for _, outputs in _ScoredTable(version, tables, data).batches()]
-    )
+    scored = _ScoredTable(version, tables, data, counter=counter)
+    return np.concatenate([outputs[label] for _, outputs in scored.batches()])
 
 
 def score_file(
     version: ModelVersion, tables: EncodedTables, data: Source, out: Path, config: ConfigSource
 ) -> None:
     """Write the rows of `data`, in order, with their probabilities."""
-    scored = _ScoredTable(version, tables, data, config)
+    counter = Counter.of_version(version.manifest.signature, version.folder)
+    scored = _ScoredTable(version, tables, data, config, counter=counter)
     table = scored.table
     if out.exists() and any(map(out.samefile, table.files)):
         raise DataError(f"{out} is the input; give --out another name")
@@ -105,7 +117,10 @@ def evaluate(
     negative_keep_rate: float,
     config: ConfigSource,
 ) -> dict[str, Any]:
-    """Measure a model on labelled rows, with the values that they logged."""
+    """Measure a model on labelled rows, with the values that they logged.
+
+    Counts that they did not log go on from the version's, with the rows' own labels as feedback.
+    """
     if not 0 < negative_keep_rate <= 1:
         raise ConfigError(
             f"the negative keep rate is above 0 and at most 1, not {negative_keep_rate}"
@@ -120,9 +135,18 @@ def evaluate(
         name if name in table.columns else None for name in (roles.impressions, roles.weight)
     )
     labels = [name for name in roles.labels if name in table.columns or name == roles.labels[0]]
-    reader = OutcomeReader(labels, impressions, weight, scored.reading.decimal)
+    new_reader = partial(OutcomeReader, labels, impressions, weight, scored.reading.decimal)
+    counts = replayed(
+        table,
+        scored.signature,
+        tables.side_tables,
+        new_reader(),
+        negative_keep_rate,
+        version.folder,
+    )
+    reader = new_reader()
     outcomes, scores, groups = [], [], []
-    for rows, outputs in scored.batches([*reader.columns, *table.group_columns]):
+    for rows, outputs in scored.batches([*reader.columns, *table.group_columns], counts):
         outcomes.append(reader.read(rows))
         scores.append([outputs[name] for name in labels])
         groups.append(table.groups(rows))

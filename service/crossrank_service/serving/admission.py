@@ -21,6 +21,8 @@ _LARGE_REQUEST_BYTES = 1 << 16
 class Caller(Protocol):
     """One request, in whatever protocol it came by."""
 
+    request_id: str
+
     def read(self, servable: Servable, traced: bool) -> Query: ...
 
     def prepare(self, servable: Servable, query: Query, scores: Scores) -> None:
@@ -28,7 +30,6 @@ class Caller(Protocol):
 
     def send(self) -> None: ...
     def fail(self, error: CrossrankError) -> None: ...
-    def request_id(self) -> str | None: ...
 
 
 class Admission:
@@ -99,9 +100,9 @@ class _Job(msgspec.Struct, gc=False):
             scored,
             perf_counter(),
         )
-        if admission.log and self.query.sent:
-            admission.log.offer(self.servable, self.query, self.scores, caller.request_id())
         caller.send()
+        if admission.log and self.query.sent:
+            admission.log.offer(self.servable, self.query, self.scores, caller.request_id)
 
     def fail(self, error: CrossrankError) -> None:
         self.admission.metrics.set_queued(self.admission.batcher.queued)

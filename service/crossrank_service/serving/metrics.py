@@ -7,8 +7,9 @@ each value, and every candidate's probability is one.
 
 import json
 import os
+import time
 import uuid
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -38,8 +39,33 @@ _EVENTS = {
     "model_loads": ("Versions loaded or refused, by each worker.", _OUTCOMES),
     "catalog_loads": ("Side tables loaded or refused, by each worker.", _OUTCOMES),
     "request_log_requests": ("Requests for the request log.", ("written", "dropped", "failed")),
+    "feedback_requests": ("Bodies posted to /feedback.", ("stored", "refused", "failed")),
+    "feedback_events": ("Events, of one candidate each.", ("counted", "repeated", "unreadable")),
 }
-_SLOTS = ["queued", *(f"{name} {each}" for name, (_, all_) in _EVENTS.items() for each in all_)]
+_COUNTS = {
+    "counts_keys": "Keys that have counts.",
+    "counts_bytes": "The memory that the counts take.",
+    "counts_limit_keys": "The most keys that their memory limit has room for.",
+}
+# Families of counters in pairs, whose label values are a version's own.
+_PAIRS = {
+    "features": (
+        ["feature"],
+        {
+            f"feature_{each}": f"Candidates scored with this feature {each}."
+            for each in ("missing", "unknown")
+        },
+    ),
+    "calibration": (
+        ["version", "label"],
+        {
+            "predicted_clicks": "The sum of the probabilities of candidates shown.",
+            "observed_clicks": "How many of those candidates had the label.",
+        },
+    ),
+}
+_SLOTS = ["queued", "latest", *_COUNTS]
+_SLOTS += [*(f"{name} {each}" for name, (_, all_) in _EVENTS.items() for each in all_)]
 
 
 @kernel
@@ -87,7 +113,7 @@ class Metrics:
         self._name = f"{os.getpid()}-{uuid.uuid4().hex}"
         self._values = self._mapped(f"{self._name}.values", (_OTHER + 1, 32))
         self._other = self._values[_OTHER].data
-        self._counts: dict[tuple[str, ...], Doubles] = {}
+        self._counts: dict[tuple[tuple[str, ...], ...], Doubles] = {}
         self.answered = partial(_answered, self._values)
         """A 200: the candidates still queued, and when it reached each stage."""
         spare = np.zeros_like(self._values)  # compile now, not during the first request
@@ -110,16 +136,27 @@ class Metrics:
     def set_queued(self, candidates: float) -> None:
         self._other[0] = candidates
 
-    def count(self, event: str, outcome: str) -> None:
-        self._values[_OTHER, _SLOTS.index(f"{event} {outcome}")] += 1
+    def set_counts(self, latest: float, keys: float, size_bytes: int, limit_keys: int) -> None:
+        """`latest` is the time of the last impression."""
+        self._values[_OTHER, 1:5] = latest, keys, size_bytes, limit_keys
+
+    def count(self, event: str, outcome: str, times: int = 1) -> None:
+        self._other[_SLOTS.index(f"{event} {outcome}")] += times
 
     def feature_counts(self, features: Sequence[str]) -> Doubles:
         """Where to count these features' missing (row 0) and unknown (row 1) values."""
-        if (names := tuple(features)) not in self._counts:
-            name = f"{self._name}-{len(self._counts)}"
-            replace_text(self._folder / f"{name}.names", json.dumps(names))
-            self._counts[names] = self._mapped(f"{name}.counts", (2, len(names)))
-        return self._counts[names]
+        return self._pairs("features", tuple((name,) for name in features))
+
+    def calibration(self, version: str, labels: Sequence[str]) -> Doubles:
+        """Where to add up each label's predicted (row 0) and observed (row 1) clicks."""
+        return self._pairs("calibration", tuple((version, name) for name in labels))
+
+    def _pairs(self, kind: str, series: tuple[tuple[str, ...], ...]) -> Doubles:
+        if series not in self._counts:
+            name = f"{self._name}-{uuid.uuid4().hex}"
+            replace_text(self._folder / f"{name}.names", json.dumps(series))
+            self._counts[series] = self._mapped(f"{name}.{kind}", (2, len(series)))
+        return self._counts[series]
 
     def set_model(self, version: str, provider: str, precision: str) -> None:
         replace_text(
@@ -160,17 +197,22 @@ class _AllWorkers(Collector):
             yield _counter(name, about, "outcome", counts)
         queued = sum(each[_OTHER, 0] for file, each in workers.items() if _is_alive(file))
         yield GaugeMetricFamily("crossrank_queue_candidates", "Candidates waiting.", queued)
-        yield from self._features()
+        yield from _counts([each[_OTHER] for file, each in workers.items() if _is_alive(file)])
+        yield from self._pairs()
         yield self._model_info()
 
-    def _features(self) -> Iterator[Metric]:
-        for row, state in enumerate(("missing", "unknown")):
-            totals: Counter[str] = Counter()
-            for file in self._folder.glob("*.counts"):
-                names = json.loads(file.with_suffix(".names").read_bytes())
-                totals.update(dict(zip(names, np.fromfile(file).reshape(2, -1)[row], strict=True)))
-            about = f"Candidates scored with this feature {state}."
-            yield _counter(f"feature_{state}", about, "feature", dict(totals))
+    def _pairs(self) -> Iterator[Metric]:
+        for kind, (labels, families) in _PAIRS.items():
+            totals: dict[tuple[str, ...], Doubles] = defaultdict(lambda: np.zeros(2))
+            for file in self._folder.glob(f"*.{kind}"):
+                series = json.loads(file.with_suffix(".names").read_bytes())
+                for values, pair in zip(series, np.fromfile(file).reshape(2, -1).T, strict=True):
+                    totals[tuple(values)] += pair
+            for row, (name, about) in enumerate(families.items()):
+                family = CounterMetricFamily(f"crossrank_{name}", about, labels=labels)
+                for values, pair in totals.items():
+                    family.add_metric(values, pair[row])
+                yield family
 
     def _model_info(self) -> Metric:
         labels = ["version", "provider", "precision"]
@@ -180,6 +222,19 @@ class _AllWorkers(Collector):
         }:
             family.add_metric(json.loads(served), 1)
         return family
+
+
+def _counts(workers: list[Doubles]) -> Iterator[Metric]:
+    """The workers share one copy. Without feedback there is none, and none of these."""
+    latest, *sizes = np.max(workers, axis=0)[1:5]
+    for (name, about), size in zip(_COUNTS.items(), sizes, strict=True):
+        if sizes[-1]:
+            yield GaugeMetricFamily(f"crossrank_{name}", about, size)
+    if latest > 0:
+        about = "The age of the last impression that was counted."
+        yield GaugeMetricFamily(
+            "crossrank_feedback_lag_seconds", about, max(time.time() - latest, 0)
+        )
 
 
 def _counter(name: str, about: str, label: str, counts: dict[str, float]) -> Metric:

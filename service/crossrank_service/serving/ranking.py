@@ -1,7 +1,9 @@
 """The answer to a request."""
 
+import os
+import secrets
 from collections.abc import Iterable, Sequence
-from itertools import repeat
+from itertools import count, repeat
 from operator import attrgetter, mul
 from typing import Any
 
@@ -13,6 +15,21 @@ from .batcher import Scores
 from .servable import Servable
 
 _BY_PROBABILITY, _BY_VALUE = attrgetter("probability"), attrgetter("expected_value")
+
+
+def _restart_ids() -> None:
+    global _prefix
+    _prefix = secrets.token_hex(8)
+
+
+_prefix, _numbers = "", count()
+_restart_ids()
+os.register_at_fork(after_in_child=_restart_ids)
+
+
+def new_request_id() -> str:
+    """Unique among all processes, for a tenth of what a UUID costs."""
+    return f"{_prefix}-{next(_numbers)}"
 
 
 class Result(msgspec.Struct, gc=False):
@@ -27,12 +44,22 @@ class Result(msgspec.Struct, gc=False):
 
 class Ranking(msgspec.Struct, gc=False, omit_defaults=True):
     version: str
+    request_id: str
     results: list[Result]
     absent: Sequence[str] = ()
     unknown: Sequence[Any] = ()
 
 
-def rank(servable: Servable, query: Query, scores: Scores) -> Ranking:
+def rank(servable: Servable, query: Query, scores: Scores, request_id: str) -> Ranking:
+    results = ordered(servable, query, scores)
+    if query.sent:
+        query.ranked = results
+    best = results if query.top_k is None else results[: query.top_k]
+    absent = query.resolution.absent or ()
+    return Ranking(servable.version.name, request_id, best, absent, query.unknown)
+
+
+def ordered(servable: Servable, query: Query, scores: Scores) -> list[Result]:
     ids, resolution, probabilities = query.ids, query.resolution, scores[servable.predictor.label]
     indices: Sequence[int] | None = resolution.kept
     if indices is None:
@@ -46,9 +73,7 @@ def rank(servable: Servable, query: Query, scores: Scores) -> Ranking:
         results = list(map(Result, indices, ids, probabilities, *more))
     if len(results) > 1:
         results.sort(key=key, reverse=True)  # stable, so ties stay in the order of their index
-    if query.top_k is not None:
-        del results[query.top_k :]
-    return Ranking(servable.version.name, results, resolution.absent or (), query.unknown)
+    return results
 
 
 def _values_and_labels(

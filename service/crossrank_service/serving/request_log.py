@@ -1,41 +1,38 @@
-"""The optional log of scored requests: JSON Lines, one line a candidate, as `score` reads them."""
+"""The optional log of scored requests: when its lines are made, and the thread that writes them."""
 
+import asyncio
 import logging
 import os
 import random
 import threading
 import time
-from collections.abc import Sequence
-from queue import SimpleQueue
-from typing import Any, NamedTuple
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
-import msgspec
+import numpy as np
 
+from .. import segments
 from ..errors import ConfigError
-from ..features.formats import iso
-from ..features.values import plain_value
 from ..inputs.requests import Query
-from ..inputs.resolution import Source
-from ..model.predictor import named
 from .batcher import Scores
+from .log_lines import Entry, LogLines
 from .logs import log
 from .metrics import Metrics
 from .servable import Servable
 from .settings import Settings
 
-_MAX_WAITING_CANDIDATES = 50_000
+_BATCH_ROWS, _BATCH_SECONDS = 400, 0.05
+_MOST_WAITING_BYTES, _TIDY_SECONDS = 64 << 20, 60
 
 
-class _Entry(NamedTuple):
-    when: float
-    servable: Servable
-    query: Query
-    scores: Scores
-    request_id: str | None
+class _Lines(NamedTuple):
+    served_by: str
+    requests: int
+    text: np.ndarray
 
 
 class RequestLog:
-    """A thread writes it. If that falls behind, requests go unlogged rather than wait."""
+    """If the disk falls behind, requests go unlogged rather than wait."""
 
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         assert settings.request_log is not None
@@ -44,103 +41,98 @@ class RequestLog:
             self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise ConfigError(f"cannot make the request log's folder: {error}") from None
-        self._metrics = metrics
-        self._entries: SimpleQueue[_Entry | None] = SimpleQueue()
+        self._metrics, self._retention = metrics, settings.retention_s
+        self._lines: LogLines | None = None
+        self._entries: list[Entry] = []
+        self._rows = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._queue: SimpleQueue[_Lines | None] = SimpleQueue()
         self._offered = self._taken = 0
-        self._failing = False
+        """Bytes, each written by one thread."""
+        self._began, self._written, self._failing = 0.0, 0, False
         self._thread = threading.Thread(target=self._run, name="request-log", daemon=True)
         self._thread.start()
 
     def samples(self) -> bool:
         return random.random() < self._sample
 
-    def offer(self, servable: Servable, query: Query, scores: Scores, id_: str | None) -> None:
-        """`query` must have been traced."""
-        if not (rows := len(query.resolution.batch)):
+    def offer(self, servable: Servable, query: Query, scores: Scores, request_id: str) -> None:
+        """`query` must have been traced. Lines cost far less when made many at a time."""
+        if not (rows := len(query.resolution.batch.keys)):
             return
-        if self._offered - self._taken > _MAX_WAITING_CANDIDATES:
-            self._metrics.count("request_log_requests", "dropped")
+        if not self._lines or self._lines.servable is not servable:
+            self._flush()
+            self._lines = LogLines(servable)
+        self._entries.append((query, scores, request_id, time.time()))
+        self._rows += rows
+        if self._rows >= _BATCH_ROWS:
+            self._flush()
+        elif not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._flush()
+        self._lines = None  # or it would keep a version that is out of service in memory
+
+    def _flush(self) -> None:
+        entries, self._entries, self._rows = self._entries, [], 0
+        if not (entries and self._lines):
             return
-        self._offered += rows
-        self._entries.put(_Entry(time.time(), servable, query, scores, id_))
+        text, version = None, self._lines.servable.version
+        try:
+            if self._offered - self._taken < _MOST_WAITING_BYTES:
+                text = self._lines.of(entries, 4 * _MOST_WAITING_BYTES)
+        except Exception:
+            logging.getLogger("crossrank").exception("requests could not be logged")
+        if text is None:
+            self._metrics.count("request_log_requests", "dropped", len(entries))
+            return
+        self._offered += len(text)
+        self._queue.put(_Lines(f"{version.name}-{version.precision}", len(entries), text))
 
     def close(self) -> None:
-        self._entries.put(None)
+        self._flush()
+        self._queue.put(None)
         self._thread.join(timeout=5)
 
     def _run(self) -> None:
-        while entry := self._entries.get():
-            version = entry.servable.version
+        tidied = 0.0
+        while True:
             try:
-                self._append(
-                    f"{version.name}-{version.precision}-{os.getpid()}.jsonl", _lines(entry)
-                )
-                self._metrics.count("request_log_requests", "written")
-                self._failing = False
-            except Exception as error:  # whatever it is, the next entry gets its try
-                self._metrics.count("request_log_requests", "failed")
-                if not self._failing:
-                    log("the request log cannot be written", logging.ERROR, cause=str(error))
-                self._failing = True
-            self._taken += len(entry.query.resolution.batch)
-            del entry, version
+                if time.time() - tidied > min(_TIDY_SECONDS, self._retention):
+                    tidied = time.time()
+                    segments.delete_older(self._folder, tidied - self._retention)
+                lines = self._queue.get(timeout=max(min(_TIDY_SECONDS, self._retention), 1))
+            except (Empty, OSError):
+                continue
+            if lines is None:
+                return
+            self._write(lines)
+            self._taken += len(lines.text)
+            del lines
 
-    def _append(self, name: str, lines: bytes) -> None:
-        """Opened each time, so that the file can be moved away; never left with half a line."""
-        descriptor = os.open(self._folder / name, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    def _write(self, lines: _Lines) -> None:
         try:
-            if (written := os.write(descriptor, lines)) < len(lines):
+            self._append(lines)
+            self._metrics.count("request_log_requests", "written", lines.requests)
+            self._failing = False
+        except OSError as error:
+            self._metrics.count("request_log_requests", "failed", lines.requests)
+            if not self._failing:
+                log("the request log cannot be written", logging.ERROR, cause=str(error))
+            self._failing = True
+
+    def _append(self, lines: _Lines) -> None:
+        """Opened each time, so that the file can be moved away; never left with half a line."""
+        if segments.is_due(self._began, self._written, now := time.time(), self._retention):
+            self._began, self._written = max(now, self._began + 1), 0
+        name = f"{lines.served_by}-{os.getpid()}-{segments.segment_name(self._began)}"
+        descriptor = segments.open_private(self._folder / name, os.O_WRONLY | os.O_APPEND)
+        try:
+            if (written := os.write(descriptor, lines.text.data)) < len(lines.text):
                 os.ftruncate(descriptor, os.fstat(descriptor).st_size - written)
                 raise OSError("the disk is full")
+            self._written += written
         finally:
             os.close(descriptor)
-
-
-def _lines(entry: _Entry) -> bytes:
-    servable, query = entry.servable, entry.query
-    version, kept = servable.version, query.resolution.kept
-    indices = range(len(query.ids)) if kept is None else kept
-    places = servable.signature.places(as_logged=True)
-    table = {name: _values(servable, query, place, indices) for name, place in places.items()}
-    table["served_index"] = list(indices)
-    table |= {f"served_{name}": scores for name, scores in named(entry.scores).items()}
-    about = {
-        "served_at": entry.when,
-        "served_request_id": entry.request_id,
-        "served_version": version.name,
-        "served_precision": version.precision,
-    }
-    rows = [
-        dict(zip(table, row, strict=True), **about) for row in zip(*table.values(), strict=True)
-    ]
-    return msgspec.json.Encoder().encode_lines(rows)
-
-
-def _values(servable: Servable, query: Query, place: int, indices: Sequence[int]) -> list[Any]:
-    """One field of each scored candidate, from wherever the resolution took it."""
-    types, trace, field = (
-        servable.reader.types,
-        query.resolution.trace,
-        servable.signature.fields[place],
-    )
-    assert trace is not None
-
-    def from_source(source: int) -> list[Any]:
-        if source in (Source.CANDIDATE, Source.ID):
-            name = "id" if source == Source.ID else field.name
-            sent = types.in_candidates(query.sent, name, len(query.ids))
-            return [sent[index] for index in indices]
-        if source == Source.SIDE_TABLE:
-            table = servable.tables.users if field.context else servable.tables.catalog
-            assert table
-            return table.values(field, trace.user_of if field.context else trace.item_of)
-        shared = field.serve_as
-        if source == Source.CONTEXT:
-            shared = types.in_context(query.sent, field.name)
-        elif field is servable.signature.clock and trace.now:
-            shared = iso(trace.now)
-        return [shared] * len(indices)
-
-    sources = trace.sources[:, place].tolist()
-    values = {source: from_source(source) for source in set(sources)}
-    return [plain_value(field, values[source][row]) for row, source in enumerate(sources)]

@@ -1,6 +1,7 @@
 """A model version together with all that a request to it needs."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -8,8 +9,12 @@ import numpy as np
 
 from ..catalog.encoded import NO_TABLES, EncodedTables
 from ..features.batch import concatenate
+from ..feedback.counter import Counter
+from ..feedback.events import EventReader
+from ..feedback.store import Post
 from ..inputs import tensors
 from ..inputs.requests import NO_LIMIT, RequestReader
+from ..model.directory import ModelDirectory
 from ..model.version import ModelVersion
 
 
@@ -20,21 +25,34 @@ class Servable:
         self,
         version: ModelVersion,
         tables: EncodedTables = NO_TABLES,
-        unused: Iterable[str] = (),
+        unused: Collection[str] = (),
         max_candidates: int = NO_LIMIT,
+        counter: Counter | None = None,
     ) -> None:
+        """Without `counter`, it has the version's own counts."""
         self.version, self.tables, self.predictor = version, tables, version.predictor
         self.signature = version.manifest.signature
-        self.reader = RequestReader(self.signature, tables.side_tables, unused, max_candidates)
+        self.counter = counter or Counter.of_version(self.signature, version.folder)
+        self.reader = RequestReader(
+            self.signature, tables.side_tables, unused, max_candidates, self.counter
+        )
+        self._unused, self._max_candidates = unused, max_candidates
         fields = {f"label_{at}": name for at, name in enumerate(self.signature.labels)}
         self.by_label: Any = msgspec.defstruct("ByLabel", fields, rename=fields, gc=False)
         """Makes a result's `probabilities`, several times as quickly as a dictionary would."""
 
-    def warm_up(self) -> None:
+    @cached_property
+    def events(self) -> EventReader:
+        versions = self.version.name, *ModelDirectory(self.version.folder.parent).versions()
+        return EventReader(
+            self.signature, self.tables.side_tables, self._unused, self._max_candidates, versions
+        )
+
+    def warm_up(self, with_events: bool = False) -> None:
         """Take every path once, so that no request waits for a kernel to be compiled or loaded."""
         features = self.signature.features
         # An integer past 64 bits takes the way that odd values do.
-        fields = [self.signature.fields[at] for at in self.signature.places().values()]
+        fields = self.signature.inputs().values()
         odd = {
             each.name: None if each.type == "vector" or each.is_date else 2**64 for each in fields
         }
@@ -44,3 +62,8 @@ class Servable:
             self.predictor.predict_tile(tile, np.zeros((2, len(features))))
         self.reader.from_python({"candidates": [{}]})
         tensors.compile_kernels()
+        if with_events:
+            body = b'{"request_id": 0, "event": "shown", "candidates": [{}, {}]}'
+            spare = Counter(self.signature)
+            spare.make_room(1000)
+            spare.add(self.events.read([Post(0, body)], stored=True).events)

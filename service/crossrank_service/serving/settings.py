@@ -1,5 +1,6 @@
 """The server's settings. Each is a `serve` flag and a `CROSSRANK_*` environment variable."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,7 +16,8 @@ from pydantic import (
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ..errors import ConfigError
-from ..model.config import describe
+from ..features.formats import duration
+from ..model.config import Duration, describe
 
 
 class Settings(BaseSettings):
@@ -38,9 +40,17 @@ class Settings(BaseSettings):
     batch_wait_ms: NonNegativeFloat = 0
     request_log: Path | None = None
     request_log_sample: Annotated[float, Field(gt=0, le=1)] = 1.0
+    feedback: SecretStr | None = None
+    """Secret, as a Redis address may hold a password."""
+    counts_memory_mb: PositiveInt = 2048
+    retention: Duration = "7d"
     read_timeout_s: PositiveFloat = 10
     drain_s: NonNegativeInt = 1
     api_key: SecretStr | None = None
+
+    @property
+    def retention_s(self) -> float:
+        return duration(self.retention) or math.inf
 
     @classmethod
     def read(cls, **flags: Any) -> Self:

@@ -19,7 +19,9 @@ from ..model.directory import ModelDirectory
 from ..model.manifest import Pause, no_pause
 from ..model.predictor import TILE_ROWS, Outputs
 from ..model.version import ModelVersion
+from . import log_lines
 from .batcher import Predict
+from .feed import Feed
 from .logs import log
 from .metrics import Metrics
 from .servable import Servable
@@ -36,19 +38,22 @@ class InService(NamedTuple):
 
 
 class VersionWatcher:
-    def __init__(self, settings: Settings, shared: Path, metrics: Metrics) -> None:
+    def __init__(
+        self, settings: Settings, shared: Path, metrics: Metrics, feed: Feed | None
+    ) -> None:
         """Raises if there is nothing to serve, unless the directory still awaits its first version.
 
         `shared` is the folder that the workers of one server share.
         """
         self.in_service: InService | None = None
         """Replaced as a whole, by the following thread. Read it once for each request."""
-        self._settings, self._metrics = settings, metrics
+        self._settings, self._metrics, self._feed = settings, metrics, feed
         self._directory = ModelDirectory(settings.model)
         self._last_good = shared / "last-good-version"
+        is_logged = settings.request_log is not None
         self._caches = [
-            TableCache("item", settings.catalog, shared) if settings.catalog else None,
-            TableCache("user", settings.users, shared) if settings.users else None,
+            TableCache("item", settings.catalog, shared, is_logged) if settings.catalog else None,
+            TableCache("user", settings.users, shared, is_logged) if settings.users else None,
         ]
         self._refused: Path | None = None
         self._seen: tuple[Hashable, ...] = self._state()
@@ -139,7 +144,20 @@ class VersionWatcher:
             *(self._table(cache, version, old, pause) if cache else None for cache, old in pairs)
         )
         unused = {*self._directory.columns(pause), *map(str.strip, settings.ignore.split(","))}
-        self._serve(Servable(version, tables, unused - {""}, settings.max_candidates))
+        counts = self._feed.counts_for(version) if self._feed else None
+        servable = Servable(
+            version,
+            tables,
+            unused - {""},
+            settings.max_candidates,
+            counts.counter if counts else None,
+        )
+        servable.warm_up(with_events=bool(counts))
+        if settings.request_log:
+            log_lines.compile_kernels()
+        if self._feed and counts:
+            self._feed.switch(servable, counts)
+        self._serve(servable)
         if is_new:
             self._announce(version)
 
@@ -164,7 +182,6 @@ class VersionWatcher:
     def _serve(self, servable: Servable) -> None:
         metrics, predictor = self._metrics, servable.predictor
         coverage = metrics.feature_counts([each.name for each in servable.signature.features])
-        servable.warm_up()
 
         def predict(batch: FeatureBatch) -> Outputs:
             outputs = predictor.predict_tile(batch, coverage)

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.harness import Server, by_index, clients, read_rows, run, wait_for
+from tests.harness import Server, by_index, clients, read_rows, run, wait_for, without_id
 
 CONTEXT = ("query", "device", "segment")
 OWN = ("ad_id", "title", "advertiser", "price", "tags")
@@ -65,7 +65,7 @@ def test_an_id_supplies_the_item_and_comes_back_as_sent(server):
 
 @pytest.mark.parametrize("candidates", [[], {}, {"price": []}])
 def test_no_candidates_give_no_results(server, candidates):
-    assert server.rank({"candidates": candidates}).keys() == {"version", "results"}
+    assert server.rank({"candidates": candidates}).keys() == {"version", "request_id", "results"}
     assert server.rank({"candidates": candidates})["results"] == []
 
 
@@ -79,7 +79,9 @@ def test_features_that_the_whole_request_leaves_out_are_missing_and_listed(serve
     del request["context"]["device"], request["candidates"][0]["tags"]
     assert server.rank(request)["absent"] == ["device"]
     del request["candidates"][1]["tags"]
-    assert server.rank(request) == server.rank(with_nulls) | {"absent": ["device", "tags"]}
+    assert without_id(server.rank(request)) == without_id(server.rank(with_nulls)) | {
+        "absent": ["device", "tags"]
+    }
 
 
 def test_position_is_always_served_as_configured(server, rows):
@@ -143,9 +145,13 @@ def test_a_bad_request_is_refused_with_its_place(server, body, status, detail):
 
 def test_unused_columns_may_hold_anything(server, rows):
     extras = {"click": {"a": [1, 2.5, None, "x" * 300]}, "request_id": [-(2**40), 10**30]}
-    assert server.rank({"candidates": [rows[0] | extras]}) == server.rank({"candidates": rows[:1]})
+    assert without_id(server.rank({"candidates": [rows[0] | extras]})) == without_id(
+        server.rank({"candidates": rows[:1]})
+    )
     extras["request_id"].pop()
-    assert server.rank({"candidates": [rows[0] | extras]}) == server.rank({"candidates": rows[:1]})
+    assert without_id(server.rank({"candidates": [rows[0] | extras]})) == without_id(
+        server.rank({"candidates": rows[:1]})
+    )
 
 
 def test_the_example_works_wherever_it_is_shown(server):

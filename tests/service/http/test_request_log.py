@@ -3,7 +3,6 @@ import os
 
 import pytest
 
-import crossrank
 from tests.harness import Server, by_index, run, wait_for, write_rows
 
 
@@ -37,16 +36,48 @@ def test_score_reads_the_log_back_to_the_same_probabilities(model, rows, tmp_pat
     }
 
 
-def test_a_stuck_or_full_disk_drops_entries_and_no_request(model, tmp_path):
-    ranker, large = crossrank.Ranker.load(model), {"candidates": [{}] * 10_000}
+def test_a_line_has_its_request_and_its_place_and_no_unused_value(model, tmp_path):
+    candidates = {"id": ["a1", 2, "a3"], "bid": [0.1, 90, 3], "click": ["secret"] * 3}
+    request = {"candidates": candidates, "order_by": "expected_value", "top_k": 1}
     with Server(model, "--request-log", tmp_path) as server:
-        file = tmp_path / f"{ranker.version}-{ranker.precision}-{server.process.pid}.jsonl"
+        first = server.rank(request)["request_id"]
+        second = server.rank({"context": {"request_id": "page 7"}, "candidates": [{}]})[
+            "request_id"
+        ]
+    (file,) = tmp_path.iterdir()
+    names = [
+        "served_request_id",
+        "request_id",
+        "served_id",
+        "ad_id",
+        "served_bid",
+        "served_index",
+        "served_rank",
+    ]
+    assert [
+        [json.loads(line)[name] for name in names] for line in file.read_text().splitlines()
+    ] == [
+        [first, first, "a1", "a1", 0.1, 0, 2],
+        [first, first, 2, 2, 90, 1, 0],
+        [first, first, "a3", "a3", 3, 2, 1],
+        [second, "page 7", None, None, None, 0, 0],
+    ]
+    assert "secret" not in file.read_text()
+
+
+def test_a_stuck_or_full_disk_drops_entries_and_no_request(model, tmp_path):
+    large = {"context": {"query": "shoes " * 1000}, "candidates": [{}] * 10_000}
+    with Server(model, "--request-log", tmp_path) as server:
+        server.rank({"candidates": [{}]})
+        file = wait_for(lambda: list(tmp_path.iterdir()))[0]
+        wait_for(lambda: server.metric("request_log_requests_total", outcome="written"))
+        file.unlink()
         file.symlink_to("/dev/full")
         assert server.rank({"candidates": [{}]})["results"]
         wait_for(lambda: server.metric("request_log_requests_total", outcome="failed") == 1)
         file.unlink()
         os.mkfifo(file)  # opening it blocks, as a hung disk would
-        for _ in range(8):
+        for _ in range(4):
             assert len(server.rank(large)["results"]) == 10_000
         assert server.metric("request_log_requests_total", outcome="dropped") == 2
         server.process.kill()

@@ -1,6 +1,7 @@
 """Rows that the log might have had, for the teacher to label."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 import numpy as np
 
@@ -20,6 +21,10 @@ def made_up_codes(
     random, (index, amount, listed) = np.random.default_rng(seed), rows.codes
     chances = rows.weights[:, 0] / rows.weights[:, 0].sum()
     blocks = _blocks(features, index) + [list(each) for each in crosses]
+    counted = [at for at, each in enumerate(features) if each.counted]
+    blocks += [
+        list(key) for _, key in groupby(counted, lambda at: features[at].name.rpartition(":")[0])
+    ]
     first, second = random.choice(len(rows), (2, count), p=chances)
     is_swapped = random.random((count, len(features))) < random.uniform(0.1, 0.5, (count, 1))
     for start in range(0, count, _ROUND_ROWS):
