@@ -75,9 +75,7 @@ class Server:
 
     def __init__(self, model, *flags, env=None, until="/readyz", prefix=()):
         self._stderr = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        self.scratch = tempfile.mkdtemp()
         defaults = {"CROSSRANK_PORT": "0", "CROSSRANK_WORKERS": "1", "CROSSRANK_DRAIN_S": "0"}
-        defaults["TMPDIR"] = self.scratch
         self.process = subprocess.Popen(
             [*prefix, *CROSSRANK, "serve", str(model), *map(str, flags)],
             stderr=self._stderr,
@@ -137,7 +135,6 @@ class Server:
         finally:
             self.process.kill()
             self._stderr.close()
-            shutil.rmtree(self.scratch, ignore_errors=True)
 
 
 def add_version(model, columns=(), edit=None, shift=0.0):

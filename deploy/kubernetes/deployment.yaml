@@ -80,9 +80,12 @@ spec:
           volumeMounts:
             - { name: model, mountPath: /model, readOnly: true }
             - { name: tmp, mountPath: /tmp }
+            - { name: counts, mountPath: /dev/shm }
       volumes:
         - name: model
           persistentVolumeClaim: { claimName: crossrank-model, readOnly: true }
-        # Compiled kernels, metrics, the counts and the encoded catalogue.
+        # Compiled kernels, metrics and the encoded catalogue.
         - name: tmp
-          emptyDir: { sizeLimit: 3Gi }
+          emptyDir: { sizeLimit: 2Gi }
+        - name: counts
+          emptyDir: { medium: Memory, sizeLimit: 1100Mi }

@@ -167,3 +167,26 @@ def test_a_row_that_lists_a_requests_items_is_a_row_for_each(fit, suffix, tmp_pa
     assert found == pytest.approx(by_row)
     assert ranker.score(path) == pytest.approx(ranker.score(flat))
     assert list(ranker.example["context"]) == ["device"]
+
+
+def test_it_learns_whether_an_item_is_in_the_history_also_for_new_items(fit):
+    draw = np.random.default_rng(0)
+    histories = draw.integers(5000, size=(6000, 4))
+    is_again = draw.random(6000) < 0.3
+    log = pd.DataFrame(
+        {
+            "read": ["|".join(f"a{each}" for each in row) for row in histories],
+            "page": [f"a{each}" for each in draw.integers(50, size=6000)],
+            "ad": [
+                f"a{each}"
+                for each in np.where(is_again, histories[:, 1], draw.integers(50, size=6000))
+            ],
+            "click": (draw.random(6000) < np.where(is_again, 0.05, 0.4)).astype(int),
+        }
+    )
+    catalog = pd.DataFrame({"ad": [*log["ad"].unique(), "new", "other"]})
+    _, ranker = fit(log, item="ad", context=["read", "page"], catalog=catalog)
+    features = ranker._servable.signature.features
+    assert [each.name for each in features if each.item_in] == ["read:has_item"]
+    again, fresh = by_index(ranker.rank({"read": ["a1", "new"], "page": "a3"}, ["new", "other"]))
+    assert again < fresh / 2

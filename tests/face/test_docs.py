@@ -10,6 +10,7 @@ import tomllib
 from contextlib import ExitStack, chdir
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from crossrank_export.dataset.synthetic import SyntheticAds
@@ -31,9 +32,10 @@ def commands(block):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_what_a_page_shows_works(page, own_model, server, tmp_path):
+def test_what_a_page_shows_works(page, own_model, server, counted, tmp_path):
     for seed, name in enumerate(("clicks.csv", "new.csv")):
         SyntheticAds().write(tmp_path / name, 1500, seed)
+    (tmp_path / "week.parquet").symlink_to(counted / "later.parquet")
     items = {row["ad_id"]: row for row in read_rows(tmp_path / "clicks.csv")}
     write_rows(tmp_path / "items.csv", list(items.values()))
     if "--label" in page.read_text():  # it makes its own model
@@ -51,6 +53,8 @@ def test_what_a_page_shows_works(page, own_model, server, tmp_path):
                 if command.startswith("crossrank serve"):
                     server = stack.enter_context(Server(*shlex.split(command)[2:]))
                     continue
+                if command.startswith("crossrank train day"):  # a day has more than one request
+                    pd.read_parquet("week.parquet")[-5000:].to_parquet("day.parquet")
                 command = command.replace(":8000", f":{server.port}")
                 command = command.replace("curl ", "curl -sS --noproxy '*' --fail-with-body ")
                 done = subprocess.run(command, shell=True, env=env, capture_output=True, text=True)

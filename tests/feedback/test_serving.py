@@ -83,7 +83,9 @@ def test_workers_and_replicas_count_each_event_once_and_outlive_a_kill(counted, 
             assert shown_and_clicked(served_counts(server, log, "new")) == (20, 0)
         send(first, event(3, "click", ["new"]))
         wait_for(lambda: shown_and_clicked(served_counts(second, log, "new")) == (20, 1))
-        assert len(list(Path(first.scratch).glob("*/counts-*/counts"))) == 1
+        workers = {each["pid"] for each in first.logged("serving")}
+        maps = [Path(f"/proc/{pid}/maps").read_text().splitlines() for pid in workers]
+        (file,) = {line.split()[-1] for each in maps for line in each if line.endswith("/counts")}
         assert 0 < first.metric("counts_keys") < first.metric("counts_limit_keys")
         with ThreadPoolExecutor(3) as pool:
             posting = [pool.submit(post_until_killed, second, client) for client in range(3)]
@@ -94,6 +96,7 @@ def test_workers_and_replicas_count_each_event_once_and_outlive_a_kill(counted, 
     with serving(model, store, log) as again:
         assert shown_and_clicked(served_counts(again, log, "new")) == (20, 1)
         send(again, accepted)
+        assert not Path(file).exists()
         assert again.metric("feedback_events_total", outcome="counted") == 0
         shown = served_counts(again, log, "flood")["ad_id:shown_1w"]
         assert 0.998 * len(accepted) < shown <= len(accepted) + 3  # some were stored, unanswered

@@ -21,6 +21,7 @@ from crossrank_service.tables.reader import RowBatch
 from . import event_time
 from .column_types import Column, implied_formats
 from .format_guess import FormatGuess, check_whole_tables
+from .item_matches import match_features
 from .sample import Sample
 from .screening import Verdict, request_ids, screened, top_position
 from .sources import LogFiles
@@ -113,6 +114,8 @@ class _Inference:
                 "counts need each row's time: name its column with --time, and do not list it "
                 "under [features] as another type"
             )
+        if not self._known:
+            features += match_features(features, self._sample, data)
         features.sort(
             key=lambda each: (
                 not each.context,

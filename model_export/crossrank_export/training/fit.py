@@ -1,5 +1,7 @@
 """From spooled rows to a calibrated model: a short search, then perhaps a teacher."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from crossrank_service.features.vocabulary import UNKNOWN_ROW, Vocabulary
@@ -15,10 +17,10 @@ from .process_group import ProcessGroup
 from .recipe import MANY_UNSEEN, Recipe, can_afford, recipes_for
 from .start import continued, untrained
 from .teaching.distil import taught
-from .trainer import Run, item_column, logits_of, run
-from .without_counts import level_without_counts
+from .trainer import Run, copied, item_column, logits_of, run
+from .without_counts import level_without_counts, uncounted
 
-_CALIBRATION_ROWS = 200_000
+_CALIBRATION_ROWS, _USUAL_EPOCHS = 200_000, 5
 
 
 def fit(
@@ -75,17 +77,26 @@ def _search(
     valid: Examples,
     group: ProcessGroup,
 ) -> list[Run]:
-    runs = []
-    epochs = 0.0
+    def start() -> Trained:
+        return copied(base) if base else untrained(config, vocabulary, train.click_rates, parent_of)
+
+    def is_affordable(epochs: float, model: Trained) -> bool:
+        weights = sum(each.numel() for each in model.tower.parameters())
+        return can_afford(epochs * len(train), model.embeddings.width, weights)
+
+    # Beside counts, ids would be left to learn little, and the model would be poor once feedback
+    # stops. So it first learns all that it can without them, and is then held near that. A log
+    # too large for this has rows enough among those whose counts are hidden.
+    base: Trained | None = None
+    if config.data.counts and is_affordable(_USUAL_EPOCHS, model := start()):
+        say("first without the counts")
+        recipe = replace(recipes[:2][-1], hidden_items=0, without_counts=1)
+        base = run(model, recipe, train, uncounted(valid, model.embeddings), group).model
+    runs, epochs = [], 0.0
     for trials, recipe in enumerate(recipes, 1):
         say(f"trial {trials}")
-        tried = run(
-            untrained(config, vocabulary, train.click_rates, parent_of), recipe, train, valid, group
-        )
-        runs.append(tried)
-        epochs += len(tried.curve) / 2
-        weights = sum(each.numel() for each in tried.model.tower.parameters())
-        with_one_more = epochs * (trials + 1) / trials * len(train)
-        if not can_afford(with_one_more, tried.model.embeddings.width, weights):
+        runs.append(run(start(), recipe, train, valid, group, anchored=base is not None))
+        epochs += len(runs[-1].curve) / 2
+        if not is_affordable(epochs * (trials + 1) / trials, runs[-1].model):
             break
     return runs

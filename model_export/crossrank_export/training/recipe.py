@@ -11,8 +11,6 @@ SMALL_LOG_ROWS = 30_000
 INITIAL_SPREAD = 0.03
 MASKED_SHARE = 0.005
 COUNT_DIM = 4
-WITHOUT_COUNTS_SHARE = 0.15
-"""Of the rows, which are trained on with their counts missing."""
 MANY_UNSEEN, _MOST_HIDDEN_ITEMS = 0.1, 0.5
 # Prior, embedding rate, tower rate. The first suits logs that are mostly single effects and noise;
 # the faster ones find crosses between features that say nothing alone.
@@ -34,6 +32,8 @@ class Recipe:
     tower_rate: float
     hidden_items: float = 0
     """The share of rows whose item is trained on as unknown, as tomorrow's items will be."""
+    without_counts: float = 0.15
+    """The share of rows that are trained on with their counts missing."""
 
     def taught(self) -> "Recipe":
         """A teacher's labels have no noise to guard against."""
@@ -59,7 +59,8 @@ def recipes_for(config: Config, rows: int, impressions: float, unseen: float = 0
     train = config.train
     batch_rows = min(max(2 ** int(math.log2(max(rows / 100, 1))), 256), 4096, max(rows // 16, 8))
     common = train.seed, train.max_epochs, train.batch_size or batch_rows, 3 if rows > 10**5 else 5
-    hidden = min(unseen, _MOST_HIDDEN_ITEMS) if unseen > MANY_UNSEEN else 0
+    # Counts tell what an id would, so the model loses little by learning to do without it.
+    hidden = min(unseen, _MOST_HIDDEN_ITEMS) if unseen > MANY_UNSEEN and config.data.counts else 0
     return [
         Recipe(*common, prior / impressions, embedding_rate, tower_rate, hidden)
         for prior, embedding_rate, tower_rate in _TRIALS[: train.trials]

@@ -19,7 +19,7 @@ from ..networks.trained import Trained
 from ..progress import say, tracked
 from .calibration import calibrated_loss
 from .process_group import ProcessGroup
-from .recipe import MASKED_SHARE, WITHOUT_COUNTS_SHARE, Recipe
+from .recipe import MASKED_SHARE, Recipe
 from .sparse import SparseOptimiser
 from .without_counts import counted_columns, counts_by_part, hide_counts
 
@@ -51,7 +51,7 @@ class Learner:
             item_column(model.config, model.embeddings.features),
         )
         self._by_part = counts_by_part(model.embeddings, model.config.data.counted_keys)
-        self._hidden_items = recipe.hidden_items
+        self._recipe = recipe
         self._bfloat16 = group.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
     def learn(self, batch: Examples, mean_weight: float = 1.0) -> float:
@@ -82,11 +82,11 @@ class Learner:
         codes.index.reshape(-1)[hidden] = self._random.choice([MISSING_ROW, UNKNOWN_ROW], count)
         codes.amount.reshape(-1)[hidden] = 0
         if len(self._counted):
-            hide_counts(codes, self._some_rows(codes, WITHOUT_COUNTS_SHARE), self._counted)
+            hide_counts(codes, self._some_rows(codes, self._recipe.without_counts), self._counted)
         for columns in self._by_part:
             hide_counts(codes, self._some_rows(codes, 4 * MASKED_SHARE), columns)
-        if self._hidden_items:
-            codes.index[self._some_rows(codes, self._hidden_items), self._item] = UNKNOWN_ROW
+        if self._recipe.hidden_items:
+            codes.index[self._some_rows(codes, self._recipe.hidden_items), self._item] = UNKNOWN_ROW
         return codes
 
     def _some_rows(self, codes: Codes, share: float) -> Ints:
@@ -106,7 +106,7 @@ def logits_of(model: Trained, codes: Codes) -> Floats:
     return torch.cat(logits).cpu().numpy()
 
 
-def _copy(model: Trained) -> Trained:
+def copied(model: Trained) -> Trained:
     embeddings = Embeddings(model.embeddings.features, model.embeddings.table.copy())
     return replace(model, embeddings=embeddings, tower=copy.deepcopy(model.tower))
 
@@ -135,7 +135,7 @@ def run(
     which these rows lack keep what is known about them.
     """
     learner = Learner(model, recipe.for_width(model.embeddings.width), group, anchored)
-    average, best = _copy(model), _copy(model)
+    average, best = copied(model), copied(model)
     best_loss, stale = group.agreed(calibrated_loss(logits_of(best, valid.codes), valid)), 0
     curve = []
     for checks, training_loss in enumerate(_half_epochs(learner, recipe, train), 1):

@@ -34,6 +34,13 @@ def hide_counts(codes: Codes, rows: Ints, columns: Ints) -> None:
     codes.index[cells], codes.amount[cells] = MISSING_ROW, 0
 
 
+def uncounted(rows: Examples, embeddings: Embeddings) -> Examples:
+    """A copy, with every count missing."""
+    rows = rows.take(every := np.arange(len(rows)))
+    hide_counts(rows.codes, every, counted_columns(embeddings))
+    return rows
+
+
 def level_without_counts(model: Trained, valid: Examples) -> None:
     """Make its mean prediction without counts the same as with them, which is calibrated.
 
@@ -54,8 +61,7 @@ def level_without_counts(model: Trained, valid: Examples) -> None:
 
     with torch.no_grad():
         wanted = levels(torch.from_numpy(embeddings.vectors(rows.codes)))
-    hide_counts(rows.codes, np.arange(len(rows)), columns)
-    x0 = torch.from_numpy(embeddings.vectors(rows.codes))
+    x0 = torch.from_numpy(embeddings.vectors(uncounted(rows, embeddings).codes))
     shift = torch.zeros(embeddings.width)
     for _ in range(_STEPS):  # Gauss-Newton
         slopes = torch.autograd.functional.jacobian(lambda by: levels(x0 + by), shift) * is_counted  # type: ignore[no-untyped-call]

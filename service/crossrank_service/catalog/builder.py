@@ -64,10 +64,11 @@ def build(
     folder: Path,
     as_json: bool = False,
 ) -> None:
-    """With `predictor`, items are embedded ahead. Their times, whose ages go on growing, and the
-    parts of counted keys are kept as keys too. A request log needs the rows `as_json`."""
+    """With `predictor`, items are embedded ahead. What other features are derived from is kept as
+    keys too, as are times, whose ages go on growing. A request log needs the rows `as_json`."""
     side = [each for each in signature.features if each.context == (role == "user")]
-    side, key_names = [each for each in side if not each.counted], signature.key_names
+    side = [each for each in side if not each.counted]
+    key_names = [*signature.key_names, *(signature.item for each in side if each.item_in)]
     names, key = [each.name for each in side], signature.item if role == "item" else signature.user
     table = open_side_table(source, role, key, names)
     predictor = predictor if role == "item" else None
@@ -79,7 +80,8 @@ def build(
     is_bag = np.array([side[at].is_bag for at in stored], np.bool_)
     # With no clock and no context, a batch's keys are just the table's.
     reader = ColumnReader(
-        Signature([each.model_copy(update={"context": False}) for each in side]), as_logged=True
+        Signature([each.model_copy(update={"context": False, "item_in": None}) for each in side]),
+        as_logged=True,
     )
     inputs = signature.places(as_logged=True)
     logged = [

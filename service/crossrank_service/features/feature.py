@@ -72,6 +72,8 @@ class Feature(Frozen):
     """For a time: the zone of values that name none. If it is not known, they are read as UTC."""
     of_clock: Literal["hour", "weekday"] | None = None
     """For a category that no input gives, as it is this part of the row's time."""
+    item_in: str | None = None
+    """For a category that no input gives, as it is whether this context feature holds the item."""
     counted: bool = False
     """For a number that no request gives, as it comes from the counts."""
     length: int = 0
@@ -92,6 +94,11 @@ class Feature(Frozen):
     def is_bag(self) -> bool:
         """Whether its key is a span of tokens, and its vector a sum over them."""
         return self.type in ("list", "text", "vector")
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether resolving computes it."""
+        return bool(self.of_clock or self.item_in or self.counted)
 
     @property
     def is_numeric(self) -> bool:

@@ -15,7 +15,7 @@ from ..native.memory import address, prefetch
 from .counts import COUNTS_FILE, DEFAULT_MEMORY_MB, Counts
 from .decay import HELD_UNTIL, add_to_feed, add_to_key, is_live, read_key, slot_width
 from .keys import NO_KEY, hash_keys, key_parts
-from .table import Table, claim, prefetch_buckets, slot_of
+from .table import Table, claim, prefetch_buckets, prefetch_slot, slot_of
 
 _NOTHING = Counting(keys=(), half_lives=(), priors=(), delay=0, stale_after=math.inf)
 # A slot of the ids' table: when it was last named, and a bit for each kind of event that it has had
@@ -174,6 +174,10 @@ def _add(
             prefetch_buckets(ids.hashes, events.ids[row + _AHEAD])
             for key in events.hashes[row + _AHEAD]:
                 prefetch_buckets(table.hashes, key)
+        if row + _AHEAD // 2 < len(is_new):
+            prefetch_slot(ids, events.ids[row + _AHEAD // 2])
+            for key in events.hashes[row + _AHEAD // 2]:
+                prefetch_slot(table, key)
         time, kind = events.times[row], events.kinds[row]
         if time <= feed[HELD_UNTIL]:
             continue

@@ -87,11 +87,15 @@ class Counts:
         return shapes
 
     def with_room(self, keys: int, ids: int, limit: int, allocate: Allocate = np.zeros) -> Self:
-        """Itself, or else a copy that has `shapes_for` these."""
-        tables, shapes = (self.keys, self.ids), self.shapes_for(keys, ids, limit)
-        if shapes == self.shapes:
+        """Itself, or else a copy with room for so many more, within `limit` bytes."""
+        if self.shapes_for(keys, ids, limit) == self.shapes:
             return self
-        other = self._sized(shapes, allocate)
+        # A table that would soon need a copy of its own grows in this one.
+        tables, soon = (
+            (self.keys, self.ids),
+            [int(each.used[0]) // 2 for each in (self.keys, self.ids)],
+        )
+        other = self._sized(self.shapes_for(max(keys, soon[0]), max(ids, soon[1]), limit), allocate)
         other.words[_FEED:_HEADER] = self.words[_FEED:_HEADER]
         for old, new in zip(tables, (other.keys, other.ids), strict=True):
             if len(old.hashes) == len(new.hashes):

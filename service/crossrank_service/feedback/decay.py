@@ -34,12 +34,13 @@ def slot_width(half_lives: int, labels: int) -> int:
 @kernel
 def add_to_key(table: Table, key: int, time: float, kind: int, weight: float, per: Doubles) -> None:
     """`per` has 1 / half-life for each half-life, shortest first. `weight` is above 0."""
-    slot, size = claim(table, key), math.log2(weight)
+    slot, size = claim(table, key), 0.0 if weight == 1 else math.log2(weight)
     values = table.slots[slot]
     for scale in range(len(per)):
         at = (kind + 1) * len(per) - 1 - scale
         old, new = values[at], time * per[scale] + size
-        values[at] = max(old, new) + math.log2(1 + math.exp2(-abs(old - new)))
+        gain = math.log2(1 + math.exp2(-abs(old - new))) if old > -math.inf else 0.0
+        values[at] = max(old, new) + gain
     if kind == 0:
         values[-2], values[-1] = max(values[-2], -time), max(values[-1], time)
 

@@ -34,7 +34,7 @@ from .store import Post
 OTHER_VERSION = "other"
 _CLOCK_ERROR = HOUR
 """How far ahead of its arrival an event may be dated. It then counts as of its arrival."""
-_RESOLVED_CELLS = 1 << 19
+_RESOLVED_CELLS = 1 << 16
 
 
 def zone_margin(clock: Feature | None) -> int:

@@ -5,6 +5,7 @@ holds its lock adds the events that follow, and all see them at once. A larger t
 snapshot, is renamed over the file, and each worker maps that when it next looks.
 """
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -31,8 +32,6 @@ _ZEROS = bytes(1 << 20)
 
 
 class SharedCounts:
-    """Only one thread at a time may call an instance."""
-
     def __init__(
         self, signature: Signature, version: Path, is_joined: bool, shared: Path, limit_bytes: int
     ) -> None:
@@ -43,7 +42,7 @@ class SharedCounts:
         self._folder = shared / self._name
         self._file, self._draft = self._folder / "counts", self._folder / "draft"
         self._inode: int | None = None
-        self._is_settled = False
+        self._is_settled, self._threads = False, threading.Lock()
         self.unreadable = 0
         """How many of the store's lines it has had to pass over."""
         with self._locked():
@@ -52,11 +51,17 @@ class SharedCounts:
 
     @contextmanager
     def _locked(self, wait: bool = True) -> Iterator[None]:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._map()  # now too, so that a worker that does not get the lock is not left behind
-        with locked(self._folder, wait):
-            self._map()
-            yield
+        """Raises BlockingIOError unless `wait`."""
+        if not self._threads.acquire(wait):
+            raise BlockingIOError
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._map()  # now too, so that a worker that does not get the lock is not left behind
+            with locked(self._folder, wait):
+                self._map()
+                yield
+        finally:
+            self._threads.release()
 
     def _map(self) -> None:
         with suppress(FileNotFoundError):  # see `retire`
@@ -176,23 +181,24 @@ class SharedCounts:
         return added[0]
 
     def snapshot(self, store: Store, reader: EventReader, retention: float) -> None:
-        """Save one if it is due, which is always before the events since the last one expire."""
-        with self._locked():
-            now = time.time()
-            self._follow(store, reader, (), lambda: None)
-            cursor = self.counter.counts.cursor
-            is_old = (
-                now - cursor[_SAVED_AT] > min(_SNAPSHOT_SECONDS, retention / 2) and cursor[_UNSAVED]
-            )
-            is_due = is_old or not cursor[_SAVED_AT] or cursor[_UNSAVED] > _SNAPSHOT_EVENTS
-            if is_due:
-                before = cursor.copy()
-                cursor[_SAVED_AT], cursor[_UNSAVED] = now, 0
-                try:
-                    store.save(self._name, self.counter.counts.words.data)
-                except BaseException:
-                    cursor[:] = before
-                    raise
+        """Save one if it is due. Events wait while the counts are copied, but not for the store."""
+        (turn := self._folder / "saving").mkdir(parents=True, exist_ok=True)
+        with suppress(BlockingIOError), locked(turn, wait=False):
+            with self._locked():
+                now = time.time()
+                self._follow(store, reader, (), lambda: None)
+                saved_at, unsaved = self.counter.counts.cursor[[_SAVED_AT, _UNSAVED]]
+                is_old = unsaved and now - saved_at > min(_SNAPSHOT_SECONDS, retention / 2)
+                if saved_at and not is_old and unsaved < _SNAPSHOT_EVENTS:
+                    return
+                copy = Counts(self.counter.counts.words.copy())
+            copy.cursor[[_SAVED_AT, _UNSAVED]] = now, 0
+            store.save(self._name, copy.words.data)
+            with self._locked():
+                self.counter.counts.cursor[_SAVED_AT] = now
+                self.counter.counts.cursor[_UNSAVED] -= min(
+                    unsaved, self.counter.counts.cursor[_UNSAVED]
+                )
 
     def needed_from(self) -> float:
         """The last snapshot holds every event from before this time."""

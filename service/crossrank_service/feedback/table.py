@@ -65,6 +65,13 @@ def _room_for(table: Table, key: int) -> int:
 
 
 @kernel
+def prefetch_slot(table: Table, key: int) -> None:
+    """The one that `claim` will give, once `prefetch_buckets` has had time."""
+    slot = slot_of(table.hashes, key)
+    prefetch(address(table.slots[slot if slot >= 0 else _room_for(table, key)]))
+
+
+@kernel
 def claim(table: Table, key: int) -> int:
     """The key's slot, which it is given if it has none."""
     slot = slot_of(table.hashes, key)

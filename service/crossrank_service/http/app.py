@@ -28,9 +28,9 @@ from .openapi import add_scoring_routes
 from .router import Router
 
 
-def create_app(settings: Settings, shared: Path) -> FastAPI:
+def create_app(settings: Settings, shared: Path, for_counts: Path) -> FastAPI:
     metrics = Metrics(shared)
-    feed = Feed(settings, shared, metrics) if settings.feedback else None
+    feed = Feed(settings, for_counts, metrics) if settings.feedback else None
     watcher = VersionWatcher(settings, shared, metrics, feed)
     request_log = RequestLog(settings, metrics) if settings.request_log else None
     name, release = v2.model_name(settings), package_version("crossrank")
@@ -129,6 +129,7 @@ def _card(name: str, servable: Servable) -> dict[str, Any]:
         "matching",
         "timezone",
         "of_clock",
+        "item_in",
         "counted",
         "length",
         "last",

@@ -9,7 +9,6 @@ import threading
 from functools import partial
 from multiprocessing import parent_process
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import uvicorn
@@ -21,6 +20,7 @@ from ..cores import usable_cores
 from ..errors import ConfigError, CrossrankError
 from ..serving.logs import LOG_CONFIG, log
 from ..serving.settings import Settings
+from .scratch import in_memory, scratch_folder
 
 _FAILURE = "failure"
 
@@ -43,9 +43,10 @@ def listen(settings: Settings) -> socket.socket:
 def serve(settings: Settings, listener: socket.socket) -> None:
     """Returns after SIGTERM or SIGINT, once every accepted request has its answer."""
     workers = settings.workers or usable_cores()
-    with listener, TemporaryDirectory(prefix="crossrank-") as folder:
+    memory = in_memory(2 * settings.counts_memory_mb << 20) if settings.feedback else None
+    with listener, scratch_folder() as folder, scratch_folder(memory) as for_counts:
         config = uvicorn.Config(
-            partial(_worker_app, settings, Path(folder)),
+            partial(_worker_app, settings, folder, for_counts),
             factory=True,
             http=f"{__package__}.connection:Connection",
             ws="none",
@@ -66,7 +67,7 @@ def serve(settings: Settings, listener: socket.socket) -> None:
             uvicorn.Server(config).run([listener])
             return
         _Supervisor(config, [listener]).run()
-        if (failure := Path(folder, _FAILURE)).exists():
+        if (failure := folder / _FAILURE).exists():
             raise CrossrankError(failure.read_text(encoding="utf-8"))
 
 
@@ -78,12 +79,12 @@ class _Supervisor(Multiprocess):
         super().terminate_all()
 
 
-def _worker_app(settings: Settings, shared: Path) -> Any:
+def _worker_app(settings: Settings, shared: Path, for_counts: Path) -> Any:
     from .app import create_app  # here, so that the supervisor stays small
 
     supervisor = parent_process()
     if supervisor is None:
-        return create_app(settings, shared)
+        return create_app(settings, shared, for_counts)
 
     def stop_with_the_supervisor() -> None:
         supervisor.join()
@@ -91,7 +92,7 @@ def _worker_app(settings: Settings, shared: Path) -> Any:
 
     threading.Thread(target=stop_with_the_supervisor, daemon=True).start()
     try:
-        return create_app(settings, shared)
+        return create_app(settings, shared, for_counts)
     except CrossrankError as error:
         replace_text(shared / _FAILURE, str(error))
         sys.exit(STARTUP_FAILURE)

@@ -8,8 +8,8 @@
 6. Nowhere: the value is missing.
 
 What depends on the row's time is then computed from it (`clock.py`), and the counts are read as of
-that time. In a request, a candidate whose item the catalogue lacks, and that brings no features
-either, is left out.
+that time. The item is looked for in the context (`matches.py`). In a request, a candidate whose
+item the catalogue lacks, and that brings no features either, is left out.
 """
 
 import time
@@ -27,6 +27,7 @@ from ..features.index import find, prefetch_key
 from ..features.keys import ABSENT, MISSING, canonical_number_key, key_span
 from ..native.kernel import Indices, Ints, kernel
 from .clock import Clock
+from .matches import Matches
 from .side_table import NO_SIDE_TABLES, SideTables
 from .signature import Signature
 
@@ -226,6 +227,8 @@ class Resolver:
         self._catalog, self._users = side_tables
         self._vectors = self._catalog.vectors if self._catalog else None
         self._clock = Clock(signature) if signature.clock else None
+        has_matches = any(each.item_in for each in features)
+        self._matches = Matches(features, signature.item or "") if has_matches else None
         self._has_now = bool(signature.clock and signature.clock.timezone and not as_logged)
         self._leaves_out, self._counts = leaves_out, counts if signature.counting else None
 
@@ -273,6 +276,8 @@ class Resolver:
             tokens = self._catalog.fill(keys, item_of, tokens)
         if self._clock is not None:
             self._clock.derive(times, contexts, context_of, keys)
+        if self._matches is not None:
+            self._matches.derive(contexts, context_of, keys, tokens)
         absent = self._absent(given.cells) if outcome & 1 and len(given.cells) > 1 else ()
         if self._counts and not self._counts.fill(times, contexts, context_of, keys, tokens):
             absent = [*absent, "counts"]

@@ -32,7 +32,7 @@ class Signature(NamedTuple):
         places = {
             each.name: at
             for at, each in enumerate(self.features)
-            if not (each.of_clock or each.counted) and (as_logged or each.serve_as is None)
+            if not each.is_derived and (as_logged or each.serve_as is None)
         }
         return places | ({self.clock.name: len(self.features) + 1} if self.clock else {})
 

@@ -8,7 +8,9 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from io import BytesIO
+from itertools import count
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
@@ -29,7 +31,7 @@ from .metrics import Metrics
 from .servable import Servable
 from .settings import Settings
 
-_POLL_SECONDS, _FLUSH_SECONDS, _TIDY_SECONDS = 0.04, 1, 10
+_POLL_SECONDS, _TIDY_SECONDS = 0.04, 5
 _MOST_WAITING_BYTES, _BATCH_BYTES = 64 << 20, 1 << 20
 
 Done = Callable[[CrossrankError | None], None]
@@ -51,10 +53,10 @@ class Feed:
         self._queue: SimpleQueue[tuple[Post, Done] | None] = SimpleQueue()
         self._offered = self._taken = 0
         """Bytes, each written by one thread."""
-        self._flushed = self._tidied = 0.0
         self._failures: dict[str, str] = {}
         self._thread = threading.Thread(target=self._run, name="feedback", daemon=True)
         self._thread.start()
+        threading.Thread(target=self._maintain, name="snapshots", daemon=True).start()
 
     def counts_for(self, version: ModelVersion) -> SharedCounts:
         manifest = version.manifest
@@ -112,19 +114,22 @@ class Feed:
             self._accept(following, batch)
         else:
             self._attempt("reading", lambda: self._follow(following, wait=False))
-        counts, now = following.counts.counter.counts, time.monotonic()
+        counts = following.counts.counter.counts
         self._metrics.set_counts(
             counts.feed[LATEST],
             counts.keys.used[0],
             counts.words.nbytes,
             counts.most_keys(self._limit),
         )
-        if now - self._flushed > _FLUSH_SECONDS:
-            self._flushed = now
+
+    def _maintain(self) -> None:
+        """On a thread of its own, as a disk or a snapshot may take seconds."""
+        for second in count(1):
+            time.sleep(1)
             self._attempt("flushing", self._store.flush)
-        if now - self._tidied > _TIDY_SECONDS:
-            self._tidied = now
-            self._attempt("a snapshot", lambda: self._tidy(following))
+            if (following := self._following) and not second % _TIDY_SECONDS:
+                self._attempt("a snapshot", partial(self._tidy, following))
+            del following
 
     def _attempt(self, what: str, action: Callable[[], None]) -> CrossrankError | None:
         """Whatever fails is tried again later. It is logged when it starts to, and when it ends."""

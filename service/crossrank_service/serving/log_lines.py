@@ -31,7 +31,8 @@ Entry = tuple[Query, Scores, str, float]
 """A traced query, its scores, its request's id and when it was answered."""
 _Bytes = NDArray[np.uint8]
 _encode = msgspec.json.Encoder(enc_hook=lambda unset: None).encode_lines
-_INDEX, _PADDING = attrgetter("index"), bytes(16)
+_INDEX, _PADDING_BYTES = attrgetter("index"), 16
+_PADDING = bytes(_PADDING_BYTES)
 
 
 class _Cells:
@@ -48,9 +49,10 @@ class _Cells:
         self, text: bytes, names: Sequence[str], source: Source, row_of: Ints, height: int
     ) -> None:
         """A table of `height` rows, with a column for each of `names`."""
-        columns = [self._columns[name] for name in names]
-        self.plan[columns, source, 0] = np.arange(self._count, self._count + len(names))
-        self.plan[columns, source, 1] = len(self.offsets)
+        plan = self.plan.data
+        for cell, name in enumerate(names, self._count):
+            plan[self._columns[name], source, 0] = cell
+            plan[self._columns[name], source, 1] = len(self.offsets)
         self.offsets.append(row_of * len(names))
         self.texts.append(text)
         self._count += height * len(names)
@@ -83,8 +85,11 @@ class LogLines:
         self._heads = np.frombuffer(b"{" + b"".join(heads)[1:] + _PADDING, np.uint8)
         self._head_ends = np.cumsum([0, *map(len, heads)])
 
-    def of(self, entries: Sequence[Entry], most_bytes: int) -> _Bytes | None:
-        """None if they would be over `most_bytes`, as a long context beside many rows can be."""
+    def of(self, entries: Sequence[Entry], most_bytes: int, room: _Bytes) -> _Bytes | None:
+        """Written over `room`, if they fit there.
+
+        None if they would be over `most_bytes`, as a long context beside many rows can be.
+        """
         queries = [entry[0] for entry in entries]
         traces: list[Any] = [query.resolution.trace for query in queries]
         sources = np.concatenate([trace.sources for trace in traces])
@@ -113,12 +118,12 @@ class LogLines:
 
         text = np.frombuffer(b"".join([b"\n", *cells.texts, _PADDING]), np.uint8)
         layout = np.flatnonzero(text == ord("\n")), sources, cells.plan, np.array(cells.offsets)
-        size = _join_cells(text, *layout, self._heads, self._head_ends, np.empty(0, np.uint8))
-        if size > most_bytes:
+        if (size := _join_cells(text, *layout, self._heads, self._head_ends, room)) > most_bytes:
             return None
-        out = np.empty(size + len(_PADDING), np.uint8)
-        _join_cells(text, *layout, self._heads, self._head_ends, out)
-        return out[:size]
+        if size + len(_PADDING) > len(room):
+            room = np.empty(size + size // 4 + len(_PADDING), np.uint8)
+            _join_cells(text, *layout, self._heads, self._head_ends, room)
+        return room[:size]
 
     def _getter(self, names: Iterable[str]) -> Any:
         """Gives a tuple, also for one name, which it then has twice."""
@@ -231,7 +236,7 @@ def _join_cells(
     head_ends: Ints,
     out: _Bytes,
 ) -> int:
-    """Write the lines to `out`, unless it is empty, and return their size.
+    """Write the lines to `out`, as far as they fit with `_PADDING`, and return their size.
 
     Cell n of `text` lies between `breaks` n and n + 1. `plan` and `offsets` are as `_Cells` has
     them. `sources` is [rows, the first columns]. Each column's name is in `heads`.
@@ -245,11 +250,11 @@ def _join_cells(
                 head_ends[column + 1] - head_ends[column],
                 breaks[cell + 1] - breaks[cell] - 1,
             )
-            if len(out):
+            if size + head + value + 2 + _PADDING_BYTES <= len(out):
                 _copy(address(out) + size, address(heads) + head_ends[column], head)
                 _copy(address(out) + size + head, address(text) + breaks[cell] + 1, value)
             size += head + value
-        if len(out):
+        if size + 2 <= len(out):
             out[size], out[size + 1] = ord("}"), ord("\n")
         size += 2
     return size

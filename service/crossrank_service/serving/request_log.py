@@ -6,8 +6,9 @@ import os
 import random
 import threading
 import time
+from collections import deque
 from queue import Empty, SimpleQueue
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +22,8 @@ from .metrics import Metrics
 from .servable import Servable
 from .settings import Settings
 
-_BATCH_ROWS, _BATCH_SECONDS = 400, 0.05
-_MOST_WAITING_BYTES, _TIDY_SECONDS = 64 << 20, 60
+_BATCH_ROWS, _BATCH_SECONDS = 1000, 0.05
+_MOST_WAITING_BYTES, _MOST_SPARE_BYTES, _TIDY_SECONDS = 64 << 20, 8 << 20, 60
 
 
 class _Lines(NamedTuple):
@@ -49,6 +50,8 @@ class RequestLog:
         self._queue: SimpleQueue[_Lines | None] = SimpleQueue()
         self._offered = self._taken = 0
         """Bytes, each written by one thread."""
+        self._spare: deque[Any] = deque(maxlen=2)
+        """Buffers that have been written. Fresh memory costs a page fault for every few lines."""
         self._began, self._written, self._failing = 0.0, 0, False
         self._thread = threading.Thread(target=self._run, name="request-log", daemon=True)
         self._thread.start()
@@ -82,7 +85,8 @@ class RequestLog:
         text, version = None, self._lines.servable.version
         try:
             if self._offered - self._taken < _MOST_WAITING_BYTES:
-                text = self._lines.of(entries, 4 * _MOST_WAITING_BYTES)
+                room = self._spare.pop() if self._spare else np.empty(0, np.uint8)
+                text = self._lines.of(entries, 4 * _MOST_WAITING_BYTES, room)
         except Exception:
             logging.getLogger("crossrank").exception("requests could not be logged")
         if text is None:
@@ -110,6 +114,8 @@ class RequestLog:
                 return
             self._write(lines)
             self._taken += len(lines.text)
+            if len(lines.text) < _MOST_SPARE_BYTES:
+                self._spare.append(lines.text.base)
             del lines
 
     def _write(self, lines: _Lines) -> None:
