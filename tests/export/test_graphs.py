@@ -9,12 +9,14 @@ import pytest
 
 import crossrank
 from crossrank_export.dataset.synthetic import CONFIG, SyntheticAds
-from crossrank_export.graphs import int8
+from crossrank_export.graphs import limits
 from crossrank_export.graphs.plain import plain_inputs
+from crossrank_export.graphs.tuned import tuned_inputs
 from crossrank_export.networks.trained import Trained
 from crossrank_export.release import bundle
 from crossrank_export.release.reexport import export
 from crossrank_service.errors import BundleError, ConfigError
+from crossrank_service.features.batch import concatenate
 from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.runtime import open_session
 from crossrank_service.model.version import ModelVersion
@@ -66,6 +68,18 @@ def test_graphs_agree_with_pytorch_and_int8_with_itself(architecture, log, ads, 
     together = fast.predict(batch)["click"]
     alone = [fast.predict(batch.take(slice(row, row + 1)))["click"][0] for row in range(1000)]
     assert together == pytest.approx(alone, abs=1e-6)
+    # One context for all, which a large request takes through the graph for one request.
+    context = {name: rows[0][name] for name in CONFIG["data"]["context"]}
+    own = [{name: row[name] for name in row if name not in context} for row in rows[:200]]
+    shared = reader.from_python({"context": context, "candidates": own}).resolution.batch
+    for predictor in (model.predictor, fast):
+        apart = [
+            predictor.predict(shared.take(slice(at, at + 5)))["click"] for at in range(0, 200, 5)
+        ]
+        both = predictor.predict(
+            concatenate([shared.take(slice(120)), shared.take(slice(120, None))])
+        )
+        assert both["click"] == pytest.approx(np.concatenate(apart), abs=1e-6)
     # A graph that ignored its input would be off by the logits' whole spread.
     moves, spread = np.abs(logit(together) - logit(expected)), np.std(logit(expected))
     assert 0 < np.quantile(moves, 0.99) < min(0.05, spread / 4)
@@ -104,21 +118,23 @@ def test_a_graph_that_differs_from_pytorch_is_not_written(own_model, ads, monkey
     assert sorted(own_model.iterdir()) == before
 
 
-def test_int8_gives_up_products_and_then_the_graph_to_stay_within_its_limits(
+def test_int8_cuts_less_and_then_gives_up_the_graph_to_stay_within_its_limits(
     own_model, ads, monkeypatch
 ):
     def cost(limit):
-        monkeypatch.setitem(int8.LIMITS, "logit_p99", limit)
+        monkeypatch.setitem(limits.LIMITS, "logit_p99", limit)
         version = export(own_model, ads / "test.csv", None).version
         return version, json.loads((own_model / version / "manifest.json").read_text())["int8"]
 
     _, whole = cost(0.05)
-    _, partial = cost(0.9 * whole["logit_p99"])
-    assert partial["logit_p99"] <= 0.9 * whole["logit_p99"]
-    assert partial["share_of_products"] < whole["share_of_products"]
+    assert "x128 to " in whole["cuts"]
+    _, partial = cost(0.3 * whole["logit_p99"])
+    assert partial["logit_p99"] <= 0.3 * whole["logit_p99"]
+    assert partial["share_of_work"] > whole["share_of_work"]
     version, none = cost(1e-9)
     assert not none["kept"]
-    assert crossrank.Ranker.load(own_model, version=version).precision == "fp32"
+    opened = ModelVersion(own_model / version)
+    assert (opened.precision, opened.passed_over[-1][:22]) == ("fp32", "there is no int8 graph")
     with pytest.raises(BundleError, match="has no int8 graph: logit_p99 is"):
         crossrank.Ranker.load(own_model, version=version, precision="int8")
 
@@ -143,3 +159,20 @@ def test_a_full_cross_factorises_exactly_at_full_rank_and_is_not_promoted(
     assert ModelDirectory(tmp_path).live() == live
     with pytest.raises(ConfigError, match="factorises a full cross"):
         export(model, log, 8)
+
+
+def test_the_fast_graph_s_sums_cannot_saturate_and_auto_takes_it(model):
+    """So it is the same with the instructions that saturate as with those that do not."""
+    version = ModelVersion(ModelDirectory(model).bundle())
+    assert (version.precision, version.manifest.int8["products_in_8_bits"] > 0) == ("int8", True)
+    graph, features = version.folder / "tuned-int8.onnx", version.manifest.features
+    weights = map(onnx.numpy_helper.to_array, onnx.load(graph).graph.initializer)
+    assert 2 * 255 * max(abs(each).max() for each in weights if each.dtype == np.int8) < 2**15
+    extreme = np.random.default_rng(0).choice(
+        np.float32([-9, 9]), (500, sum(f.dim for f in features))
+    )
+    inputs = tuned_inputs(extreme, sum(each.dim for each in features if each.context))
+    quick, exact = (
+        open_session(graph, exact_sums=each).run(None, inputs)[0] for each in (False, True)
+    )
+    assert np.array_equal(quick, exact)

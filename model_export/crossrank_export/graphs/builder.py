@@ -39,10 +39,13 @@ class GraphBuilder:
             self.constants.append(tensor)
         return self._names[content]
 
-    def product(self, x: str, weight: Array, bias: Array | None) -> str:
-        if bias is None or not bias.any():
-            return self.op("MatMul", x, weight)
-        return self.op("Gemm", x, weight, bias)
+    def product(self, x: str, weight: Array, bias: Array | None, onto: str | None = None) -> str:
+        """x weight + bias + onto. A product adds to a value for less than `Add` does."""
+        if bias is not None and bias.any():
+            if not onto:
+                return self.op("Gemm", x, weight, bias)
+            onto = self.op("Add", onto, bias)
+        return self.op("Gemm", x, weight, onto) if onto else self.op("MatMul", x, weight)
 
     def apply(self, node: Node, *args: str) -> str:
         match node.op:
@@ -52,6 +55,9 @@ class GraphBuilder:
                 return self.op("Add", *args, node.bias)
             case "dot":
                 return self.op("ReduceSum", self.op("Mul", *args), np.array([1]))
+            case "columns":
+                bounds = (np.array([each]) for each in (node.start, node.start + node.width, 1))
+                return self.op("Slice", *args, *bounds)
             case "Concat":
                 return self.op("Concat", *args, axis=1)
             case "LayerNormalization":

@@ -16,7 +16,8 @@ Array = NDArray[np.float32]
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A [rows, width] value. `op` is its ONNX operator, or `input`, `linear`, `shift` or `dot`."""
+    """A [rows, width] value. `op` is its ONNX operator, or `input`, `linear`, `shift`, `dot` or
+    `columns`."""
 
     op: str
     width: int
@@ -24,6 +25,8 @@ class Node:
     weight: Array = field(default_factory=lambda: np.zeros(0, np.float32))
     """For `linear`, [inputs, outputs]."""
     bias: Array = field(default_factory=lambda: np.zeros(0, np.float32))
+    start: int = 0
+    """For `columns`, the first of its argument's that it takes."""
 
     def __add__(self, other: "Node | Tensor") -> "Node":
         if isinstance(other, Tensor):
@@ -81,6 +84,17 @@ def walk(root: Node) -> Iterator[Node]:
             yield node
 
     return visit(root)
+
+
+def terms_of(node: Node) -> list[Node]:
+    """The products whose sum multiplies x0, if `node` is a simplified cross layer's x."""
+    if node.op != "Mul" or node.args[0].op != "input":
+        return []
+    total, terms = node.args[1], list[Node]()
+    while total.op == "Add":
+        total, last = total.args
+        terms.append(last)
+    return [total, *reversed(terms)]
 
 
 def multiply_adds(root: Node) -> int:

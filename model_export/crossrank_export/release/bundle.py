@@ -1,16 +1,18 @@
 """A trained model to a bundle, whose graphs are checked against PyTorch before it is sealed."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 
 from crossrank_service.errors import BundleError
 from crossrank_service.feedback.counts import COUNTS_FILE, Counts
 from crossrank_service.inputs.requests import RequestReader
 from crossrank_service.inputs.signature import Signature
-from crossrank_service.model.manifest import GRAPHS, PROBES, Manifest
+from crossrank_service.model.manifest import FOR_ONE_REQUEST, GRAPHS, PROBES, Manifest, Precision
 from crossrank_service.model.probes import TOLERANCE
 from crossrank_service.model.runtime import TunedGraph, open_session
 from crossrank_service.model.version import ModelVersion
@@ -18,11 +20,11 @@ from crossrank_service.quality import joined, measure
 
 from ..dataset.fingerprints import Fingerprints
 from ..dataset.spool import Examples, Spool
-from ..graphs.int8 import int8_graph
+from ..graphs.fast import fast_graph
 from ..graphs.plain import plain_graph, plain_inputs
 from ..graphs.rewrite import simplify
 from ..graphs.trace import multiply_adds, trace
-from ..graphs.tuned import TunedBuilder, tuned_probabilities
+from ..graphs.tuned import tuned_graphs, tuned_probabilities
 from ..graphs.unusual import unusual_codes
 from ..networks.trained import Trained
 from ..progress import say
@@ -53,18 +55,17 @@ def write_bundle(folder: Path, model: Trained, valid: Spool, provenance: Provena
         provenance.counts.save(folder / COUNTS_FILE)
     model.save(folder)
     traced, sample = trace(model), valid.sample(_SAMPLE_ROWS)
-    logit = simplify(traced)
-    graphs = {
-        PLAIN_GRAPH: plain_graph(traced, model, folder),
-        GRAPHS["fp32"]: TunedBuilder(logit, model.context_width).model(),
-    }
-    int8, int8_cost, envelope = int8_graph(logit, model, sample)
-    say("int8: kept" if int8 else f"int8: left out, as {int8_cost['reason']}")
-    for name, graph in (graphs | ({GRAPHS["int8"]: int8} if int8 else {})).items():
-        (folder / name).write_bytes(graph.SerializeToString())
-
+    (folder / PLAIN_GRAPH).write_bytes(plain_graph(traced, model, folder).SerializeToString())
+    _write_graphs(folder, "fp32", tuned_graphs(simplify(traced), model.context_width))
     tuned = TunedGraph(folder / GRAPHS["fp32"])
     _check_graphs(folder, tuned, model, sample)
+    fast, cost, envelope = fast_graph(traced, model, tuned, sample)
+    _write_graphs(folder, "int8", fast)
+    say(
+        f"int8: kept, at {cost['share_of_work']:.0%} of the work"
+        if fast
+        else f"int8: left out, as {cost['reason']}"
+    )
     manifest = Manifest(
         features=tuple(model.vocabulary.features),
         **provenance.about,
@@ -73,7 +74,7 @@ def write_bundle(folder: Path, model: Trained, valid: Spool, provenance: Provena
         },
         config=model.config,
         metrics=measure_model(tuned, model, valid),
-        int8=int8_cost,
+        int8=cost,
         envelope=envelope,
         training=provenance.training | {"multiply_adds": multiply_adds(traced)},
         example=provenance.requests[0],
@@ -81,8 +82,14 @@ def write_bundle(folder: Path, model: Trained, valid: Spool, provenance: Provena
     _write_probes(folder, model, manifest.signature, provenance.requests)
     write_report(folder / "report.html", manifest, model, tuned, sample)
     manifest.write(folder)
-    ModelVersion(folder, "cpu", "fp32")  # replays the probes, as a server will
+    for precision in list(GRAPHS)[: 1 + bool(fast)]:
+        ModelVersion(folder, "cpu", precision)  # replays the probes, as a server will
     return manifest
+
+
+def _write_graphs(folder: Path, precision: Precision, graphs: Sequence[onnx.ModelProto]) -> None:
+    for graph, names in zip(graphs, (GRAPHS, FOR_ONE_REQUEST), strict=False):
+        (folder / names[precision]).write_bytes(graph.SerializeToString())
 
 
 def measure_model(graph: TunedGraph, model: Trained, rows: Spool) -> dict[str, Any]:

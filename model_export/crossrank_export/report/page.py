@@ -11,7 +11,7 @@ from crossrank_service.model.manifest import Manifest
 from crossrank_service.model.runtime import TunedGraph
 
 from ..dataset.spool import Examples
-from ..graphs.int8 import LIMITS
+from ..graphs.limits import LIMITS
 from ..networks.trained import Trained
 from . import charts, findings
 
@@ -77,9 +77,13 @@ def _quality(
     )
 
     cost = manifest.int8
-    verdict = (
-        "The int8 graph was kept." if cost["kept"] else f"There is no int8 graph: {cost['reason']}."
-    )
+    verdict = f"There is no int8 graph: {cost.get('reason')}."
+    if cost["kept"]:
+        verdict = (
+            f"The fast graph does {cost['share_of_work']:.0%} of the exact one's work, with "
+            f"{cost['products_in_8_bits']} of its products in 8 bits. The layers that were cut, as "
+            f"inputs x rank x outputs: {cost['cuts'] or 'none'}."
+        )
     measured = [
         (name, f"{cost[name]:.2g}", f"{limit:g}") for name, limit in LIMITS.items() if name in cost
     ]

@@ -51,7 +51,7 @@ class Query(msgspec.Struct, gc=False):
     unknown: Sequence[Any] = ()
     """The ids of the candidates that were left out."""
     ranked: Sequence[Any] = ()
-    """With `sent`: every result, best first, once it has been ranked."""
+    """With a `trace`: every result, best first, once it has been ranked."""
 
 
 class RequestReader:

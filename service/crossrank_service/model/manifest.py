@@ -20,6 +20,11 @@ FORMAT = 3
 MANIFEST, PROBES, EMBEDDINGS = "manifest.json", "probes.json", "embeddings.npy"
 Precision = Literal["fp32", "int8"]
 GRAPHS: dict[Precision, str] = {"fp32": "tuned-fp32.onnx", "int8": "tuned-int8.onnx"}
+FOR_ONE_REQUEST: dict[Precision, str] = {
+    "fp32": "tuned-fp32-one.onnx",
+    "int8": "tuned-int8-one.onnx",
+}
+"""A version has these only where they gain."""
 _CHUNK_BYTES = 1 << 18
 
 Pause = Callable[[], None]
@@ -49,7 +54,7 @@ class Manifest(Frozen):
     config: Config
     metrics: dict[str, Any]
     int8: dict[str, float | str | bool]
-    """What the int8 graph cost on validation rows, and whether it was `kept`."""
+    """What the fast graph cut, what that cost on validation rows, and whether it was `kept`."""
     envelope: dict[str, Bounds] = Field(default_factory=dict)
     """For each list or text, the vectors on which the int8 graph was checked."""
     split_by: tuple[Feature, ...] = ()
@@ -69,6 +74,11 @@ class Manifest(Frozen):
             data.labels,
             self.counting,
         )
+
+    @property
+    def saturates(self) -> bool:
+        """Whether its 8-bit weights have the whole range, which x86 sums well only with VNNI."""
+        return self.format < 3
 
     def write(self, folder: Path) -> None:
         """Seal `folder`, whose other files must all be there."""

@@ -27,23 +27,24 @@ def read_probes(folder: Path, manifest: Manifest) -> list[dict[str, Any]]:
     return probes
 
 
-def replay(
-    folder: Path,
-    manifest: Manifest,
-    predictor: Predictor,
-    precision: Precision,
-    provider: str,
-    pause: Pause,
-) -> None:
-    reader = RequestReader(manifest.signature)
-    version, where = f"version {folder.name}", f"{precision} on {provider}"
-    for probe in read_probes(folder, manifest):
-        pause()
-        batch = reader.from_python(probe["request"]).resolution.batch
-        try:
-            found = np.concatenate(list(predictor.predict(batch).values()))
-        except Exception as error:  # ONNX Runtime's exceptions share no base of their own
-            raise ProviderError(f"{version} does not run, {where}: {error}") from None
-        gap = np.abs(found - probe[precision]).max()
-        if not gap <= TOLERANCE[precision]:
-            raise BundleError(f"{version} fails its probes by {gap:.2g}, {where}")
+class Probes:
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        reader, self._version = RequestReader(manifest.signature), f"version {folder.name}"
+        self._probes = [
+            (reader.from_python(probe["request"]).resolution.batch, probe)
+            for probe in read_probes(folder, manifest)
+        ]
+
+    def replay(
+        self, predictor: Predictor, precision: Precision, provider: str, pause: Pause
+    ) -> None:
+        where = f"{precision} on {provider}"
+        for batch, probe in self._probes:
+            pause()
+            try:
+                found = np.concatenate(list(predictor.predict(batch).values()))
+            except Exception as error:  # ONNX Runtime's exceptions share no base of their own
+                raise ProviderError(f"{self._version} does not run, {where}: {error}") from None
+            gap = np.abs(found - probe[precision]).max()
+            if not gap <= TOLERANCE[precision]:
+                raise BundleError(f"{self._version} fails its probes by {gap:.2g}, {where}")

@@ -4,9 +4,11 @@ import ctypes
 import os
 import sys
 from contextlib import redirect_stdout
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal, Protocol
 
+import numpy as np
 import onnxruntime as ort
 
 from ..errors import ProviderError
@@ -14,6 +16,8 @@ from ..native.kernel import Floats, Indices
 from .envelope import Envelope
 
 Provider = Literal["cpu", "cuda"]
+ONE_REQUEST_ROWS = 48
+"""From about this many candidates on, a request is scored faster by the graph for one request."""
 _CUDA = "CUDAExecutionProvider"
 
 ort.disable_telemetry_events()  # for a program that loaded ONNX Runtime before crossrank
@@ -83,6 +87,32 @@ class TunedGraph:
     def logits(self, contexts: Floats, candidates: Floats, owner: Indices) -> Floats:
         inputs = {"contexts": contexts, "candidates": candidates, "owner": owner}
         return self._run(["logit"], inputs)[0]  # type: ignore[no-any-return]
+
+
+class OneRequestGraph(TunedGraph):
+    def logits(self, contexts: Floats, candidates: Floats, owner: Indices) -> Floats:
+        """Takes the requests in turn."""
+        if len(contexts) == 1:
+            return self._run(["logit"], {"contexts": contexts, "candidates": candidates})[0]  # type: ignore[no-any-return]
+        ends = owner.searchsorted(np.arange(len(contexts) + 1)).tolist()
+        return np.concatenate(
+            [
+                self.logits(contexts[at : at + 1], candidates[start:end], owner)
+                for at, (start, end) in enumerate(pairwise(ends))
+                if start < end
+            ]
+        )
+
+
+class GraphPair:
+    """Two forms of one graph, which differ only in how they round: for small requests and large."""
+
+    def __init__(self, for_any: Graph, for_one: Graph) -> None:
+        self._for_any, self._for_one = for_any, for_one
+
+    def logits(self, contexts: Floats, candidates: Floats, owner: Indices) -> Floats:
+        are_large = len(candidates) >= ONE_REQUEST_ROWS * len(contexts)
+        return (self._for_one if are_large else self._for_any).logits(contexts, candidates, owner)
 
 
 class GuardedGraph:

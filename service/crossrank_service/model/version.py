@@ -10,11 +10,12 @@ from ..errors import BundleError, ConfigError, ProviderError
 from ..features.embedding import Embeddings
 from ..features.vocabulary import Vocabulary
 from ..native.cpu import has_int8_dot_product
-from . import format1, probes
+from . import format1
 from .envelope import Envelope
-from .manifest import EMBEDDINGS, GRAPHS, Manifest, Pause, Precision, no_pause
+from .manifest import EMBEDDINGS, FOR_ONE_REQUEST, GRAPHS, Manifest, Pause, Precision, no_pause
 from .predictor import Predictor
-from .runtime import Graph, GuardedGraph, Provider, TunedGraph
+from .probes import Probes
+from .runtime import Graph, GraphPair, GuardedGraph, OneRequestGraph, Provider, TunedGraph
 
 ProviderChoice = Literal["auto", "cpu", "cuda"]
 PrecisionChoice = Literal["auto", "fp32", "int8"]
@@ -37,6 +38,7 @@ class ModelVersion:
         features = self.manifest.features
         self._vocabulary = Vocabulary.load(features, folder)
         self._embeddings = Embeddings(features, np.load(folder / EMBEDDINGS, mmap_mode="r"))
+        self._probes = Probes(folder, self.manifest)
         self.passed_over: list[str] = []
         """Why `auto` did not take a faster provider or precision."""
         choices = self._choices(provider, precision)
@@ -64,11 +66,19 @@ class ModelVersion:
                 raise BundleError(f"version {self.name} has no int8 graph: {reason}")
             return [("cpu", "int8")]
         choices: list[tuple[Provider, Precision]] = [("cuda", "fp32")] * (provider != "cpu")
-        if provider != "cuda":
-            if precision == "auto" and has_int8 and has_int8_dot_product():
+        if provider == "cuda":
+            return choices
+        if precision == "auto":
+            if not has_int8:
+                self.passed_over.append(f"there is no int8 graph: {self.manifest.int8['reason']}")
+            elif self.manifest.saturates and not has_int8_dot_product():
+                self.passed_over.append(
+                    "this version's int8 graph is quick only with VNNI; `crossrank export` writes "
+                    "one for every CPU"
+                )
+            else:
                 choices.append(("cpu", "int8"))
-            choices.append(("cpu", "fp32"))
-        return choices
+        return [*choices, ("cpu", "fp32")]
 
     def _graph(self) -> Graph:
         manifest, graph = self.manifest, self._checked(self.precision)
@@ -83,21 +93,24 @@ class ModelVersion:
             )
         return GuardedGraph(graph, Envelope(manifest.features, bounds), self._checked("fp32"))
 
-    def _checked(self, precision: Precision, exact_sums: bool = True) -> TunedGraph:
-        self._pause()
-        if exact_sums and precision == "int8" and self.manifest.format == 1:
+    def _checked(self, precision: Precision) -> Graph:
+        if precision == "int8" and self.manifest.format == 1:
             # Its probes hold what its exporter's CPU gave, saturated sums and all.
             with suppress(BundleError):
-                return self._checked(precision, exact_sums=False)
-        graph = TunedGraph(self.folder / GRAPHS[precision], self.provider, exact_sums)
-        probes.replay(
-            self.folder,
-            self.manifest,
-            self._predictor(graph),
-            precision,
-            self.provider,
-            self._pause,
-        )
+                return self._probed(TunedGraph, GRAPHS[precision], precision, exact_sums=False)
+        graph = self._probed(TunedGraph, GRAPHS[precision], precision, self.manifest.saturates)
+        if self.provider == "cpu" and (self.folder / (name := FOR_ONE_REQUEST[precision])).exists():
+            return GraphPair(
+                graph, self._probed(OneRequestGraph, name, precision, exact_sums=False)
+            )
+        return graph
+
+    def _probed(
+        self, kind: type[TunedGraph], name: str, precision: Precision, exact_sums: bool
+    ) -> Graph:
+        self._pause()
+        graph = kind(self.folder / name, self.provider, exact_sums)
+        self._probes.replay(self._predictor(graph), precision, self.provider, self._pause)
         return graph
 
     def _predictor(self, graph: Graph) -> Predictor:

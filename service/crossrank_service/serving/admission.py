@@ -9,6 +9,7 @@ from ..errors import CrossrankError, DeadlineError, NotReadyError, OverloadedErr
 from ..features.batch import FeatureBatch
 from ..inputs.requests import Query
 from .batcher import Batcher, Job, Predict, Scores
+from .log_capture import Captured
 from .metrics import Metrics
 from .request_log import RequestLog
 from .servable import Servable
@@ -59,9 +60,10 @@ class Admission:
         servable, predict = in_service
         query = caller.read(servable, self.log is not None and self.log.samples())
         batch = query.resolution.batch
+        captured = self.log.capture(servable, query) if self.log and query.sent else None
         job = _Job(
             predict, batch, len(batch.keys), {}, deadline,
-            self, caller, servable, query, started, received, perf_counter(),
+            self, caller, servable, query, captured, started, received, perf_counter(),
         )  # fmt: skip
         if not job.left:
             job.scores = {label: [] for label in servable.predictor.labels}
@@ -83,6 +85,7 @@ class _Job(msgspec.Struct, gc=False):
     caller: Caller
     servable: Servable
     query: Query
+    captured: Captured | None
     started: float
     received: float
     read: float
@@ -101,8 +104,10 @@ class _Job(msgspec.Struct, gc=False):
             perf_counter(),
         )
         caller.send()
-        if admission.log and self.query.sent:
-            admission.log.offer(self.servable, self.query, self.scores, caller.request_id)
+        if admission.log and self.captured:
+            admission.log.offer(
+                self.servable, self.query, self.scores, caller.request_id, self.captured
+            )
 
     def fail(self, error: CrossrankError) -> None:
         self.admission.metrics.set_queued(self.admission.batcher.queued)

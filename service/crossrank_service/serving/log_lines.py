@@ -1,18 +1,17 @@
 """The request log's lines: one for each candidate, with its features as the model got them.
 
-Values go to JSON in a few calls of msgspec, one to a line, as *cells*. A value that a request's
+Values go to JSON in a few calls of msgspec, as cells (`log_capture.py`). A value that a request's
 candidates share is encoded once, and a side table's are encoded ahead. A kernel then puts each line
 together from the cells that the resolution's trace names.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import UNSET
 from numpy.typing import NDArray
 
 from ..features.formats import iso
@@ -24,13 +23,13 @@ from ..model.predictor import named
 from ..native.kernel import Ints, kernel
 from ..native.memory import address, set_word, word_at
 from .batcher import Scores
+from .log_capture import Capture, Captured, Layout, encode_cells
 from .ranking import ordered
 from .servable import Servable
 
-Entry = tuple[Query, Scores, str, float]
-"""A traced query, its scores, its request's id and when it was answered."""
+Entry = tuple[Query, Scores, str, float, Captured]
+"""A traced query, its scores, its request's id, when it was answered, and what it brought."""
 _Bytes = NDArray[np.uint8]
-_encode = msgspec.json.Encoder(enc_hook=lambda unset: None).encode_lines
 _INDEX, _PADDING_BYTES = attrgetter("index"), 16
 _PADDING = bytes(_PADDING_BYTES)
 
@@ -38,38 +37,39 @@ _PADDING = bytes(_PADDING_BYTES)
 class _Cells:
     """Tables of cells, end to end, and where each column of the log finds its own."""
 
-    def __init__(self, columns: dict[str, int], rows: int) -> None:
-        self._columns, self.texts, self._count = columns, [b"null\n"], 1
-        self.plan = np.zeros((len(columns), len(Source), 2), np.int64)
-        """For each column and source, its cell in a table's first row, and which table that is."""
-        self.offsets = [np.zeros(rows, np.int64)]
-        """For each table, [rows]: how many cells on from its first row each row's are."""
+    def __init__(self, columns: dict[str, int], layouts: int, rows: int) -> None:
+        self._columns, self.texts, self.count = columns, [b"null\n"], 1
+        self.plan = np.zeros((layouts, len(columns), len(Source), 2), np.int64)
+        """For each `Layout`, column and source: its place in a table's row, and which table."""
+        self.starts = [np.zeros(rows, np.int64)]
+        """For each table, [rows]: the cell at which each row's begin."""
 
     def add(
         self, text: bytes, names: Sequence[str], source: Source, row_of: Ints, height: int
     ) -> None:
         """A table of `height` rows, with a column for each of `names`."""
-        plan = self.plan.data
-        for cell, name in enumerate(names, self._count):
-            plan[self._columns[name], source, 0] = cell
-            plan[self._columns[name], source, 1] = len(self.offsets)
-        self.offsets.append(row_of * len(names))
+        self.starts.append(self.count + row_of * len(names))
+        for layout in range(len(self.plan)):
+            self.point(layout, names, source, len(self.starts) - 1)
         self.texts.append(text)
-        self._count += height * len(names)
+        self.count += height * len(names)
+
+    def point(self, layout: int, names: Sequence[str | None], source: Source, table: int) -> None:
+        plan = self.plan.data
+        for place, name in enumerate(names):
+            if (column := self._columns.get(name or "")) is not None:
+                plan[layout, column, source, 0], plan[layout, column, source, 1] = place, table
 
 
 class LogLines:
     def __init__(self, servable: Servable) -> None:
         self.servable, signature = servable, servable.signature
-        self._places, self._attributes = signature.places(True), servable.reader.types.attributes
-        self._names = np.array(list(self._places), object)
+        self._places, self.capture = signature.places(True), Capture(servable)
         split, counted = sum(each.context for each in signature.features), signature.counted
         self._counted = [
             {name: at for name, at in counted.items() if at < split},
             {name: at - split for name, at in counted.items() if at >= split},
         ]
-        group = servable.version.manifest.config.data.group
-        self._group = group if group in self._attributes and group not in self._places else None
         self._fixed = {
             each.name: each.serve_as for each in signature.features if each.serve_as is not None
         } | {
@@ -78,7 +78,7 @@ class LogLines:
         }
         self._scores = [f"served_{name}" for name in named(dict.fromkeys(signature.labels))]
         own = ["served_id", "served_bid", "served_index", "served_rank", *self._scores]
-        names = [*self._places, *counted, *filter(None, [self._group]), *own]
+        names = [*self._places, *counted, *filter(None, [self.capture.group]), *own]
         names += ["served_at", REQUEST_ID, "served_version", "served_precision"]
         self._columns = {name: at for at, name in enumerate(dict.fromkeys(names))}
         heads = [b"," + msgspec.json.encode(name) + b":" for name in self._columns]
@@ -94,17 +94,16 @@ class LogLines:
         traces: list[Any] = [query.resolution.trace for query in queries]
         sources = np.concatenate([trace.sources for trace in traces])
         sources = np.ascontiguousarray(sources[:, list(self._places.values())])
-        used = np.bitwise_or.reduce(1 << sources, axis=0)
         sizes = np.array([len(trace.sources) for trace in traces])
-        entry_of, cells = np.arange(len(entries)).repeat(sizes), _Cells(self._columns, len(sources))
-
-        def given_by(source: Source) -> list[str]:
-            return self._names[used >> source & 1 > 0].tolist()  # type: ignore[no-any-return]
-
+        numbers: dict[Layout, int] = {}
+        layout_of = np.array([numbers.setdefault(entry[4][0], len(numbers)) for entry in entries])
+        entry_of = np.arange(len(entries)).repeat(sizes)
+        cells = _Cells(self._columns, len(numbers), len(sources))
         # A column that is no feature has the first source, whichever table it is in.
-        cells.add(_encode(self._fixed.values()), list(self._fixed), Source(0), cells.offsets[0], 1)
-        self._add_requests(cells, entries, given_by(Source.CONTEXT), entry_of)
-        self._add_candidates(cells, queries, given_by(Source.CANDIDATE), entries, entry_of)
+        fixed = encode_cells(self._fixed.values())
+        cells.add(fixed, list(self._fixed), Source(0), cells.starts[0], 1)
+        self._add_requests(cells, entries, entry_of)
+        self._add_captured(cells, entries, list(numbers), layout_of, sizes)
         self._add_results(cells, entries, entry_of)
         self._add_counts(cells, queries, entry_of)
         for table, rows in zip(self.servable.tables, ("item_of", "user_of"), strict=True):
@@ -117,7 +116,13 @@ class LogLines:
                 )
 
         text = np.frombuffer(b"".join([b"\n", *cells.texts, _PADDING]), np.uint8)
-        layout = np.flatnonzero(text == ord("\n")), sources, cells.plan, np.array(cells.offsets)
+        layout = (
+            np.flatnonzero(text == ord("\n")),
+            sources,
+            layout_of[entry_of],
+            cells.plan,
+            np.array(cells.starts),
+        )
         if (size := _join_cells(text, *layout, self._heads, self._head_ends, room)) > most_bytes:
             return None
         if size + len(_PADDING) > len(room):
@@ -125,79 +130,63 @@ class LogLines:
             _join_cells(text, *layout, self._heads, self._head_ends, room)
         return room[:size]
 
-    def _getter(self, names: Iterable[str]) -> Any:
-        """Gives a tuple, also for one name, which it then has twice."""
-        return attrgetter(*(self._attributes[name] for name in names))
-
-    def _add_requests(
-        self, cells: _Cells, entries: Sequence[Entry], names: list[str], entry_of: Ints
-    ) -> None:
-        if names:
-            values = map(self._getter(names), [entry[0].sent.context for entry in entries])
-            flat = chain.from_iterable(values) if len(names) > 1 else values
-            cells.add(_encode(flat), names, Source.CONTEXT, entry_of, len(entries))
-        stamps = chain.from_iterable([entry[2:] for entry in entries])
-        cells.add(_encode(stamps), [REQUEST_ID, "served_at"], Source(0), entry_of, len(entries))
+    def _add_requests(self, cells: _Cells, entries: Sequence[Entry], entry_of: Ints) -> None:
+        stamps = encode_cells(chain.from_iterable([entry[2:4] for entry in entries]))
+        cells.add(stamps, [REQUEST_ID, "served_at"], Source(0), entry_of, len(entries))
+        if group := self.capture.group:  # the request is the group, unless one was sent
+            cells.plan[:, self._columns[group]] = cells.plan[:, self._columns[REQUEST_ID]]
         if (clock := self.servable.signature.clock) and clock.timezone:
             nows = [entry[0].resolution.trace.now for entry in entries]  # type: ignore[union-attr]
             spelled = {now: iso(now) for now in set(nows) if now}
-            text = _encode(map(spelled.get, nows))
+            text = encode_cells(map(spelled.get, nows))
             cells.add(text, [clock.name], Source.NOWHERE, entry_of, len(entries))
 
-    def _add_candidates(
+    def _add_captured(
         self,
         cells: _Cells,
-        queries: Sequence[Query],
-        names: list[str],
         entries: Sequence[Entry],
-        entry_of: Ints,
+        layouts: list[Layout],
+        layout_of: Ints,
+        sizes: Ints,
     ) -> None:
-        objects: list[Any] = []
-        for query in queries:
-            sent, kept = query.sent.candidates, query.resolution.kept
-            sent = sent if type(sent) is list else self.servable.reader.types.as_objects(sent)
-            objects += sent if kept is None else [sent[row] for row in kept]
-        rows = np.arange(len(objects))
-        if names:
-            values = map(self._getter(names), objects)
-            flat = chain.from_iterable(values) if len(names) > 1 else values
-            cells.add(_encode(flat), names, Source.CANDIDATE, rows, len(rows))
-        for name in ("id", "bid"):
-            sent = list(map(attrgetter(name), objects))
-            if sent.count(UNSET) < len(sent):
-                cells.add(_encode(sent), [f"served_{name}"], Source(0), rows, len(rows))
+        shared, widths = np.array([list(map(len, each)) for each in layouts])[layout_of].T
+        ends = cells.count + np.cumsum(shared + widths * sizes)
+        firsts, rows_left = (
+            ends - widths * sizes,
+            sizes.cumsum().repeat(sizes) - np.arange(sizes.sum()),
+        )
+        cells.starts += [
+            (firsts - shared).repeat(sizes),
+            ends.repeat(sizes) - rows_left * widths.repeat(sizes),
+        ]
+        cells.texts += [entry[4][1] for entry in entries]
+        cells.count = int(ends[-1])
+        group, table = self.capture.group, len(cells.starts) - 2
+        others = {"id": "served_id", "bid": "served_bid", group: group}
+        for at, (context, candidate) in enumerate(layouts):
+            cells.point(at, context, Source.CONTEXT, table)
+            cells.point(at, [name if name == group else None for name in context], Source(0), table)
+            cells.point(at, candidate, Source.CANDIDATE, table + 1)
+            cells.point(at, list(map(others.get, candidate)), Source(0), table + 1)
         if item := self.servable.signature.item:
-            cells.plan[self._columns[item], Source.ID] = cells.plan[self._columns["served_id"], 0]
-        if self._group:  # as sent, or else the request is the group
-            get = self._getter([self._group])
-            shared = [get(query.sent.context) for query in queries]
-            groups = [
-                entry[2] if each is UNSET else each
-                for entry, each in zip(entries, shared, strict=True)
+            cells.plan[:, self._columns[item], Source.ID] = cells.plan[
+                :, self._columns["served_id"], 0
             ]
-            own = list(map(get, objects))
-            if own.count(UNSET) < len(own):
-                pairs = zip(own, entry_of.tolist(), strict=True)
-                groups, entry_of = (
-                    [groups[at] if each is UNSET else each for each, at in pairs],
-                    rows,
-                )
-            cells.add(_encode(groups), [self._group], Source(0), entry_of, len(groups))
 
     def _add_results(self, cells: _Cells, entries: Sequence[Entry], entry_of: Ints) -> None:
         rankings = [
-            query.ranked or ordered(self.servable, query, scores) for query, scores, _, _ in entries
+            query.ranked or ordered(self.servable, query, scores) for query, scores, *_ in entries
         ]
         rows = np.arange(len(entry_of))
         indices = np.fromiter(map(_INDEX, chain.from_iterable(rankings)), np.int64, len(rows))
         order = np.argsort(entry_of << 32 | indices)
         ranks = order - np.searchsorted(entry_of, entry_of)
         places = np.stack([indices[order], ranks], axis=1).ravel().tolist()
-        cells.add(_encode(places), ["served_index", "served_rank"], Source(0), rows, len(rows))
+        cells.add(encode_cells(places), ["served_index", "served_rank"], Source(0), rows, len(rows))
         labels = self.servable.signature.labels
         for name, label in zip(self._scores, [labels[0], *labels], strict=False):
             scores = chain.from_iterable([entry[1][label] for entry in entries])
-            cells.add(_encode(scores), [name], Source(0), rows, len(rows))
+            cells.add(encode_cells(scores), [name], Source(0), rows, len(rows))
 
     def _add_counts(self, cells: _Cells, queries: Sequence[Query], entry_of: Ints) -> None:
         batches = [query.resolution.batch for query in queries] if any(self._counted) else []
@@ -210,7 +199,7 @@ class LogLines:
                         np.concatenate([each.context_of for each in batches]) + starts[entry_of]
                     )
                 numbers = key_numbers(np.concatenate(parts)[:, min(counted.values()) :])
-                text = _encode(numbers.ravel().tolist())  # NaN is written as null
+                text = encode_cells(numbers.ravel().tolist())  # NaN is written as null
                 cells.add(text, list(counted), Source(0), row_of, len(numbers))
 
 
@@ -230,22 +219,24 @@ def _join_cells(
     text: _Bytes,
     breaks: Ints,
     sources: _Bytes,
+    layout_of: Ints,
     plan: Ints,
-    offsets: Ints,
+    starts: Ints,
     heads: _Bytes,
     head_ends: Ints,
     out: _Bytes,
 ) -> int:
     """Write the lines to `out`, as far as they fit with `_PADDING`, and return their size.
 
-    Cell n of `text` lies between `breaks` n and n + 1. `plan` and `offsets` are as `_Cells` has
-    them. `sources` is [rows, the first columns]. Each column's name is in `heads`.
+    Cell n of `text` lies between `breaks` n and n + 1. `plan` and `starts` are as `_Cells` has
+    them. `sources` is [rows, the first columns], and `layout_of` [rows]. The names are in `heads`.
     """
     size = 0
     for row in range(len(sources)):
-        for column in range(len(plan)):
+        own = plan[layout_of[row]]
+        for column in range(len(own)):
             source = np.int64(sources[row, column]) if column < sources.shape[1] else 0
-            cell = plan[column, source, 0] + offsets[plan[column, source, 1], row]
+            cell = own[column, source, 0] + starts[own[column, source, 1], row]
             head, value = (
                 head_ends[column + 1] - head_ends[column],
                 breaks[cell + 1] - breaks[cell] - 1,
@@ -262,5 +253,7 @@ def _join_cells(
 
 def compile_kernels() -> None:
     text, numbers = np.frombuffer(b"", np.uint8), np.zeros(0, np.int64)
-    sources, plan = np.zeros((0, 0), np.uint8), np.zeros((0, 0, 0), np.int64)
-    _join_cells(text, numbers, sources, plan, plan.reshape(0, 0), text, numbers, text.copy())
+    sources, plan = np.zeros((0, 0), np.uint8), np.zeros((0, 0, 0, 0), np.int64)
+    _join_cells(
+        text, numbers, sources, numbers, plan, plan.reshape(0, 0), text, numbers, text.copy()
+    )

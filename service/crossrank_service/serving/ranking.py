@@ -52,7 +52,7 @@ class Ranking(msgspec.Struct, gc=False, omit_defaults=True):
 
 def rank(servable: Servable, query: Query, scores: Scores, request_id: str) -> Ranking:
     results = ordered(servable, query, scores)
-    if query.sent:
+    if query.resolution.trace:
         query.ranked = results
     best = results if query.top_k is None else results[: query.top_k]
     absent = query.resolution.absent or ()

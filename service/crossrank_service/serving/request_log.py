@@ -16,6 +16,7 @@ from .. import segments
 from ..errors import ConfigError
 from ..inputs.requests import Query
 from .batcher import Scores
+from .log_capture import Captured
 from .log_lines import Entry, LogLines
 from .logs import log
 from .metrics import Metrics
@@ -59,14 +60,25 @@ class RequestLog:
     def samples(self) -> bool:
         return random.random() < self._sample
 
-    def offer(self, servable: Servable, query: Query, scores: Scores, request_id: str) -> None:
-        """`query` must have been traced. Lines cost far less when made many at a time."""
-        if not (rows := len(query.resolution.batch.keys)):
-            return
+    def capture(self, servable: Servable, query: Query) -> Captured:
+        """Call this as soon as a traced query has been read, and `offer` once it is answered."""
+        return self._lines_of(servable).capture.of(query)
+
+    def _lines_of(self, servable: Servable) -> LogLines:
+        """The last version's stay until a request of another is logged."""
         if not self._lines or self._lines.servable is not servable:
             self._flush()
             self._lines = LogLines(servable)
-        self._entries.append((query, scores, request_id, time.time()))
+        return self._lines
+
+    def offer(
+        self, servable: Servable, query: Query, scores: Scores, request_id: str, captured: Captured
+    ) -> None:
+        """Lines cost far less when they are made many at a time."""
+        if not (rows := len(query.resolution.batch.keys)):
+            return
+        self._lines_of(servable)
+        self._entries.append((query, scores, request_id, time.time(), captured))
         self._rows += rows
         if self._rows >= _BATCH_ROWS:
             self._flush()
@@ -76,7 +88,6 @@ class RequestLog:
     def _on_timer(self) -> None:
         self._timer = None
         self._flush()
-        self._lines = None  # or it would keep a version that is out of service in memory
 
     def _flush(self) -> None:
         entries, self._entries, self._rows = self._entries, [], 0

@@ -1,0 +1,159 @@
+"""The fast graph: the least work, by lower ranks, fewer units and 8 bits, that keeps the limits."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import torch
+
+from crossrank_service.model.envelope import Bounds
+from crossrank_service.model.runtime import Graph, TunedGraph
+
+from ..dataset.spool import Examples
+from ..networks.trained import Trained
+from .cuts import cut
+from .int8 import from_tables, input_ranges
+from .layers import Layers
+from .limits import LIMITS, Check, moves
+from .quantise import InputRange
+from .rewrite import simplify
+from .trace import Array, Node
+from .tuned import Site, TunedBuilder, probabilities_of_vectors, tuned_graphs
+from .unusual import unusual_codes
+from .worst_case import at_the_edge, extremes, fit_envelope
+
+_FITTED_ROWS, _CHECKED_ROWS, _UNUSUAL_ROWS, _MOST_FLOATS = 4000, 40_000, 3000, 8_000_000
+_FOR_CUTS, _FOR_BOTH = 0.7, 0.82
+"""Of the limit on the logit. The rest is the margin for rows that no one has seen."""
+_ROUNDS, _CHECKS, _INT8_WORK, _WORTHWHILE = 6, 5, 0.5, 0.9
+
+Cost = dict[str, float | str | bool]
+
+
+class Fast(NamedTuple):
+    graphs: list[onnx.ModelProto]
+    """As `tuned_graphs` gives them; or none."""
+    cost: Cost
+    envelope: dict[str, Bounds]
+
+
+class _Choice(NamedTuple):
+    logit: Node
+    shapes: list[str]
+    int8: dict[Site, InputRange]
+
+
+def fast_graph(traced: Node, model: Trained, exact: Graph, valid: Examples) -> Fast:
+    """It is fitted to some of `valid`'s rows, without their labels, and checked on the others."""
+    features, width = model.vocabulary.features, model.context_width
+    unusual_rows = min(_UNUSUAL_ROWS, max(_MOST_FLOATS // model.embeddings.width, 500))
+    order = np.random.default_rng(0).permutation(len(valid))
+    fitted, checked = np.split(order, [min(len(valid) // 3 + 1, _FITTED_ROWS)])
+    search, rows = (
+        _Search(model, exact, valid.take(fitted), unusual_rows),
+        valid.take(checked[:_CHECKED_ROWS]),
+    )
+    unusual = unusual_codes(features, rows.codes, unusual_rows, seed=2)
+    check = Check(exact, model, search.envelope, rows, unusual)
+
+    choices = list(search.choices(traced))
+    full_work = _work(choices[0]._replace(int8={}), width)
+    cost: Cost = {"reason": "the model is too small to gain from it"}
+    allowed, checks = _FOR_BOTH * LIMITS["logit_p99"], 0
+    for work, at in sorted((_work(each, width), at) for at, each in enumerate(choices)):
+        if work > _WORTHWHILE * full_work or checks == _CHECKS:
+            break
+        choice = choices[at]
+        graph = _opened(choice.logit, width, choice.int8)
+        if not (error := search.error(graph)) <= allowed:
+            cost = cost if checks else {"reason": f"logit_p99 is {error:.2g}, too near its limit"}
+            continue
+        found, checks = check.cost(graph), checks + 1
+        over = [
+            f"{name} is {found[name]:.2g}" for name in LIMITS if not found[name] <= LIMITS[name]
+        ]
+        if not over:
+            pairs = zip(choices[0].shapes, choice.shapes, strict=True)
+            about: Cost = {
+                "kept": True,
+                "share_of_work": work / full_work,
+                "cuts": "; ".join(f"{old} to {new}" for old, new in pairs if old != new),
+                "products_in_8_bits": len({site.node for site in choice.int8}),
+            }
+            return Fast(
+                tuned_graphs(choice.logit, width, choice.int8), about | found, search.envelope
+            )
+        cost, allowed = {"reason": f"{' and '.join(over)}, over the limit", **found}, 0.7 * error
+    return Fast([], {"kept": False, **cost}, {})
+
+
+def _opened(logit: Node, context_width: int, int8: dict[Site, InputRange]) -> Graph:
+    graph = TunedBuilder(logit, context_width, int8).model()
+    return TunedGraph(graph.SerializeToString(), exact_sums=False)
+
+
+def _work(choice: _Choice, context_width: int) -> float:
+    """Multiply-adds for each candidate."""
+    products = TunedBuilder(choice.logit, context_width).products.items()
+    return sum(
+        weight.size * (_INT8_WORK if site in choice.int8 else 1)
+        for site, (_, weight) in products
+        if site.part != "context"
+    )
+
+
+class _Search:
+    def __init__(self, model: Trained, exact: Graph, rows: Examples, unusual_rows: int) -> None:
+        embeddings, self._model = model.embeddings, model
+        usual = embeddings.vectors(rows.codes)
+        self.envelope = fit_envelope(embeddings, usual)
+        odd = embeddings.vectors(
+            unusual_codes(embeddings.features, rows.codes, 2 * unusual_rows, seed=1)
+        )
+        if self.envelope:
+            odd[::8] = at_the_edge(embeddings, self.envelope, odd[::8], seed=1)
+        # A third is left out of the fitting, to tell its error by.
+        self._trials = [usual[::3], odd[::3]]
+        self._x0: Array = np.vstack([each[np.arange(len(each)) % 3 > 0] for each in (usual, odd)])
+        self._expected = [probabilities_of_vectors(exact, model, each) for each in self._trials]
+
+    def error(self, graph: Graph) -> float:
+        """An estimate of `logit_p99`."""
+        found = (probabilities_of_vectors(graph, self._model, each) for each in self._trials)
+        return max(float(np.quantile(each, 0.99)) for each in map(moves, self._expected, found))
+
+    def choices(self, traced: Node) -> Iterator[_Choice]:
+        """The exact tower first; and each tower with all that may be in 8 bits, some and none."""
+        model = self._model
+        ends = extremes(model.embeddings, self.envelope)
+        for logit, shapes in self._towers(traced):
+            ranges = input_ranges(logit, model.context_width, ends, np.vstack(self._trials))
+            of_tables = {site: each for site, each in ranges.items() if from_tables(site)}
+            for int8 in {len(each): each for each in (ranges, of_tables, {})}.values():
+                yield _Choice(logit, shapes, int8)
+
+    def _towers(self, traced: Node) -> Iterator[tuple[Node, list[str]]]:
+        """Ever more deeply cut. The error grows about as the root of the price of work."""
+        layers, width = Layers(traced), self._model.context_width
+        target = _FOR_CUTS * LIMITS["logit_p99"]
+        price = target**2 / 8 / sum(f.numel() for each in layers.products for f in each.factors)
+
+        def shapes() -> list[str]:
+            sizes = ([*map(len, each.factors), each.width] for each in layers.products)
+            return ["x".join(map(str, each)) for each in sizes]
+
+        yield simplify(traced), shapes()
+        for _ in range(_ROUNDS):
+            before = shapes()
+            try:
+                cut(layers, torch.from_numpy(self._x0), width, price)
+            except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+                return
+            logit = simplify(layers.node())
+            if shapes() != before:
+                yield logit, shapes()
+            error = self.error(_opened(logit, width, {}))
+            if not error < 0.9 * target:
+                return
+            price *= min((target / max(error, 1e-9)) ** 1.8, 8)
