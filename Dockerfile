@@ -11,6 +11,7 @@ ENV PATH=/opt/venv/bin:$PATH \
     PIP_NO_CACHE_DIR=1 \
     PIP_DISABLE_PIP_VERSION_CHECK=1 \
     ORT_DISABLE_TELEMETRY=1 \
+    CROSSRANK_PORTABLE_KERNELS=1 \
     CROSSRANK_MODEL=/model \
     CROSSRANK_HOST=0.0.0.0 \
     CROSSRANK_PORT=8000
@@ -23,6 +24,8 @@ COPY pyproject.toml constraints.txt deploy/docker/requirements.py /opt/build/
 RUN python /opt/build/requirements.py > /opt/build/serve.txt \
  && pip install -c /opt/build/constraints.txt -r /opt/build/serve.txt
 COPY deploy/docker/healthcheck.py /opt/
+COPY deploy/docker/compile-kernels.py /opt/build/
+COPY deploy/docker/warm-up /opt/build/warm-up
 
 FROM base AS wheel
 ARG PIP_INDEX_URL=https://pypi.org/simple
@@ -52,7 +55,7 @@ RUN version=$(sed -n 's/^onnxruntime==//p' /opt/build/constraints.txt) \
  && ls -d /opt/venv/lib/python*/site-packages/nvidia/*/lib > /etc/ld.so.conf.d/cuda-wheels.conf \
  && ldconfig
 COPY --from=wheel /wheel /opt/build/wheel
-RUN pip install --no-deps /opt/build/wheel/*.whl
+RUN pip install --no-deps /opt/build/wheel/*.whl && python /opt/build/compile-kernels.py
 # Each worker would hold a CUDA context and a copy of the model.
 ENV CROSSRANK_PROVIDER=cuda \
     CROSSRANK_WORKERS=1 \
@@ -64,7 +67,7 @@ CMD ["crossrank", "serve"]
 
 FROM base AS server
 COPY --from=wheel /wheel /opt/build/wheel
-RUN pip install --no-deps /opt/build/wheel/*.whl
+RUN pip install --no-deps /opt/build/wheel/*.whl && python /opt/build/compile-kernels.py
 USER 10001:10001
 EXPOSE 8000
 HEALTHCHECK --interval=5s --timeout=3s --start-period=120s CMD ["python", "/opt/healthcheck.py"]

@@ -5,7 +5,7 @@ PORT ?= 8000
 export ORT_DISABLE_TELEMETRY := 1
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: demo test bench clean
+.PHONY: demo test bench gpu-check clean
 
 demo: $(VENV)/.train
 	$(BIN)/crossrank demo --port $(PORT)
@@ -20,6 +20,14 @@ test: $(VENV)/.train,dev
 # Without CRITEO=folder, the benchmark runs on a synthetic log of the same shape.
 bench: $(VENV)/.train,bench
 	$(BIN)/python -m bench.serving $(if $(CRITEO),--criteo $(CRITEO))
+
+# It has an environment of its own, as the two builds of ONNX Runtime cannot share one.
+gpu-check:
+	$(MAKE) VENV=.venv-gpu .venv-gpu/.train,bench
+	.venv-gpu/bin/python -m pip uninstall --quiet --yes onnxruntime
+	.venv-gpu/bin/python -m pip install --quiet \
+	  "onnxruntime-gpu[cuda,cudnn]==$$(sed -n 's/^onnxruntime==//p' constraints.txt)"
+	.venv-gpu/bin/python -m bench.gpu_check
 
 # Numba's compiled kernels.
 clean:

@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import time
+import tomllib
 from collections import deque
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -23,7 +24,7 @@ from crossrank_service.model.manifest import Manifest
 from crossrank_service.quality import Outcomes, measure
 
 from .rig import BENCH, LOAD_CORE, WORK, Server, hardware, print_table, write_bodies
-from .workload import CONFIG, ITEM, Workload
+from .workload import ITEM, Workload, config_of
 
 USER, LIVE_KEYS = "C3", 10_000_000
 _METRICS = "gauc", "auc", "logloss", "calibration"
@@ -54,8 +55,7 @@ def next_week(data, seeds):
     train, test = (data / "ebnerd" / f"behaviors_{part}.parquet" for part in ("train", "val"))
     config, found = BENCH.parent / "examples" / "ebnerd.toml", {}
     for seed in range(seeds):
-        seeded = WORK / "ebnerd.toml"
-        seeded.write_text(f"{config.read_text()}\n[train]\nseed = {seed}\n")
+        seeded = tomllib.loads(config.read_text()) | {"train": {"seed": seed}}
         counted, plain = (WORK / "ebnerd" / f"{kind}-{seed}" for kind in ("counts", "plain"))
         for model in (counted, plain):
             if not (model / "CURRENT").exists():
@@ -123,7 +123,7 @@ def models(workload, shape):
         {name: each.to_pandas() for name, each in workload.rows("train").columns.items()}
     )
     log["at"] = np.linspace(time.time() - 8 * 86_400, time.time() - 86_400, len(log)).round()
-    config = crossrank_config(shape)
+    config = config_of(shape) | {"train": {"trials": 1}}
     for counts in (False, True):
         model = workload.folder / f"{shape}-{'counts' if counts else 'timed'}"
         if not (model / "CURRENT").exists():
@@ -131,11 +131,6 @@ def models(workload, shape):
                 log, model, config=config, item=ITEM, user=USER, time="at", counts=counts
             )
         yield model
-
-
-def crossrank_config(shape):
-    config = msgspec.toml.decode(CONFIG.read_bytes()) | {"train": {"trials": 1}}
-    return config if shape == "reference" else config | {"model": {}}
 
 
 def impressions(first, count, size, results=False):

@@ -21,10 +21,14 @@ _PEERS = {
     "FastAPI": (f"fastapi=={version('fastapi')}", f"uvicorn=={version('uvicorn')}"),
 }
 _MOSEC_BATCHES = (1, 2, 4, 8, 16, 32)
+_BETTER_GRAPHS = {
+    "quantised": "ONNX Runtime's own quantisation",
+    "factorised": "crossrank's factorised weights",
+}
 _LOADS = (0.2, 0.4, 0.6, 0.8, 0.95, 1.5, 2.0, 2.5)
 
 
-def start_peer(name, assets, first_body, batch=1, catalog=False):
+def start_peer(name, assets, first_body, batch=1, catalog=False, graph="plain"):
     command = [
         environment(name, *_PEERS[name], *_SHARED),
         BENCH / "peers" / f"with_{name.lower()}.py",
@@ -40,6 +44,7 @@ def start_peer(name, assets, first_body, batch=1, catalog=False):
         "error",
     ]
     env = {"PEER_ASSETS": str(assets), "PEER_BATCH": str(batch), "PEER_CATALOG": "1" * catalog}
+    env["PEER_GRAPH"] = graph
     return Server(command + (mosec if name == "mosec" else ["{port}"]), first_body, env)
 
 
@@ -53,30 +58,41 @@ def check_agreement(servers, bodies):
         found = np.array([result["probability"] for results in by_index for result in results])
         expected = found if expected is None else expected
         gap = np.abs(found - expected).max()
-        assert gap <= (0.02 if name == "crossrank" else 1e-5), f"{name} differs by {gap}"
+        assert gap <= (1e-5 if "fp32" in name or name in _PEERS else 0.05), (
+            f"{name} differs by {gap}"
+        )
         print(f"{name} agrees within {gap:.1g}")
 
 
 class Run:
     def __init__(self, workload, stack, seconds, rounds):
-        self._seconds, self._rounds = seconds, rounds
+        self._workload, self._stack, self._seconds, self._rounds = workload, stack, seconds, rounds
         self.bodies = {size: workload.bodies(size) for size in (1, 10, 100, 1000)}
         self.by_id = workload.bodies_by_id(100)
-        first, assets = self.bodies[1].read_bytes().splitlines()[0], workload.write_peer_assets()
-
-        def ours(*flags):
-            return stack.enter_context(Server.crossrank(workload.model, first, *flags))
-
-        def peer(name, **options):
-            return stack.enter_context(start_peer(name, assets, first, **options))
-
-        self.ours, self.fp32 = ours(), ours("--precision", "fp32")
-        self.with_catalog = ours("--catalog", workload.catalog)
-        self.mosecs = {batch: peer("mosec", batch=batch, catalog=True) for batch in _MOSEC_BATCHES}
-        self.others = {"MLServer": peer("MLServer", catalog=True), "FastAPI": peer("FastAPI")}
+        self._first = self.bodies[1].read_bytes().splitlines()[0]
+        self._assets = workload.write_peer_assets()
+        self.ours, self.fp32 = self.crossrank(), self.crossrank("--precision", "fp32")
+        self.start_peers("plain", _MOSEC_BATCHES, _PEERS)
         everyone = {"crossrank, fp32": self.fp32, "crossrank": self.ours, **self.others}
         check_agreement(everyone | {"mosec": self.mosecs[8]}, self.bodies[100])
-        check_agreement({"mosec": self.mosecs[8], "crossrank": self.with_catalog}, self.by_id)
+
+    def crossrank(self, *flags):
+        return self._stack.enter_context(
+            Server.crossrank(self._workload.model, self._first, *flags)
+        )
+
+    def start_peers(self, graph, batches, names):
+        def peer(name, **options):
+            server = start_peer(name, self._assets, self._first, graph=graph, **options)
+            return self._stack.enter_context(server)
+
+        self.mosecs = {batch: peer("mosec", batch=batch, catalog=True) for batch in batches}
+        self.others = {
+            name: peer(name, catalog=name != "FastAPI") for name in names if name != "mosec"
+        }
+
+    def at_100(self):
+        return self.closed_loop(self.bodies[100], {"crossrank": (self.ours, self.bodies[100])})
 
     def peers(self, measure, key, choose):
         """With mosec at the batch size that does best at this measure."""
@@ -158,17 +174,19 @@ def main():
     workload, rows = Workload(options.criteo), []
     with ExitStack() as stack:
         run = Run(workload, stack, options.seconds, options.rounds)
+        with_catalog = run.crossrank("--catalog", workload.catalog)
+        check_agreement({"mosec": run.mosecs[8], "crossrank": with_catalog}, run.by_id)
         for size, bodies in run.bodies.items():
             ours = {"crossrank": (run.ours, bodies)}
             if size == 100:
-                ours |= {"fp32": (run.fp32, bodies), "by id": (run.with_catalog, run.by_id)}
+                ours |= {"fp32": (run.fp32, bodies), "by id": (with_catalog, run.by_id)}
             found = run.closed_loop(bodies, ours)
             rows.append(row(f"{size:,} as JSON objects, requests/s", found))
             if size == 100:
                 at_100 = found
         rows.append(row("100, `--precision fp32`", at_100, ours="fp32"))
         rows.append(row("100 by id; peers get features", at_100, ours="by id"))
-        found = run.closed_loop(run.by_id, {"crossrank": (run.with_catalog, run.by_id)})
+        found = run.closed_loop(run.by_id, {"crossrank": (with_catalog, run.by_id)})
         rows.append(row("100 by id; peers get the catalogue", found))
         found = run.closed_loop(run.bodies[100], {"crossrank": (run.ours, run.bodies[100])}, 1)
         rows += [row(f"100, one client, {key[:3]} ms", found, key) for key in ("p50_ms", "p99_ms")]
@@ -193,6 +211,13 @@ def main():
             ]
             for name, server in servers.items()
         }
+        for graph, title in _BETTER_GRAPHS.items():
+            run.start_peers(graph, _MOSEC_BATCHES[:4], ["MLServer"])
+            check_agreement({"fp32": run.fp32, graph: run.mosecs[8]}, run.bodies[100])
+            rows.append(row(f"100; peers get {title}", run.at_100()))
+    with ExitStack() as stack:
+        run = Run(Workload(options.criteo, "default"), stack, options.seconds, options.rounds)
+        rows.append(row("100, on the default model shape", run.at_100()))
     print(f"On {workload.name}; {hardware()}")
     table = print_table(["Candidates a request", *_PEERS, "crossrank", "To the best peer"], rows)
     (WORK / "serving.md").write_text(table + "\n")

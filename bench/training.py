@@ -12,7 +12,7 @@ import numpy as np
 from crossrank_export.dataset.log import Log
 from crossrank_export.dataset.objective import Objective
 from crossrank_export.dataset.spool import Spool
-from crossrank_export.training.process_group import join_process_group
+from crossrank_export.training.process_group import choose_device, join_process_group
 from crossrank_export.training.recipe import recipes_for
 from crossrank_export.training.start import untrained
 from crossrank_export.training.trainer import Learner
@@ -30,7 +30,7 @@ def ours(workload, rows, cross):
     config = workload.opened.manifest.config
     config = config.model_copy(update={"model": config.model.model_copy(update={"cross": cross})})
     model = untrained(config, workload.opened.predictor.vocabulary, [0.25], _NO_PARENT)
-    with join_process_group() as group:
+    with join_process_group(choose_device("cpu")) as group:
         learner = Learner(model, recipes_for(config, len(rows), len(rows))[0], group)
         learner.learn(rows.take(np.arange(_BATCH)))  # loads its kernels
         began, order = time.perf_counter(), np.random.default_rng(0).permutation(len(rows))

@@ -1,15 +1,29 @@
 """The reference workload: its model, its requests and its catalogue, made once and kept."""
 
 import json
+import shutil
+import tomllib
 from functools import cached_property
 
 import numpy as np
+import onnx
 import pyarrow as pa
 import pyarrow.csv
+from onnxruntime.quantization import quantize_dynamic
 
 import crossrank
+from crossrank_export.dataset.log import Log
+from crossrank_export.dataset.spool import joined
+from crossrank_export.graphs.fast import fast_graph
+from crossrank_export.graphs.plain import plain_graph
+from crossrank_export.graphs.trace import trace
+from crossrank_export.networks.trained import Trained
+from crossrank_service.catalog.builder import NO_SOURCES
 from crossrank_service.inputs.columns import ColumnReader
+from crossrank_service.inputs.side_table import NO_SIDE_TABLES
 from crossrank_service.model.directory import ModelDirectory
+from crossrank_service.model.manifest import EMBEDDINGS, GRAPHS, PLAIN_GRAPH
+from crossrank_service.model.runtime import TunedGraph
 from crossrank_service.model.version import ModelVersion
 from crossrank_service.offline.bench import make_requests, read_rows
 from crossrank_service.tables.reader import Table
@@ -52,21 +66,27 @@ def requests_for(model, data, candidates):
     return make_requests(rows, context, candidates, min(max(200_000 // candidates, 20), 2000))
 
 
+def config_of(shape):
+    """With the `reference` workload's network, or the `default` one."""
+    config = tomllib.loads(CONFIG.read_text())
+    return config if shape == "reference" else config | {"model": {}, "train": {"trials": 1}}
+
+
 class Workload:
-    def __init__(self, criteo=None):
+    def __init__(self, criteo=None, shape="reference"):
         self.name = "the Criteo sample" if criteo else "a synthetic log of Criteo's shape"
         self.folder = WORK / ("criteo" if criteo else "synthetic")
         self.folder.mkdir(parents=True, exist_ok=True)
         self.data = {
             part: (criteo or self.folder) / f"{part}.tsv.gz" for part in ("train", "valid", "test")
         }
-        self.model = self.folder / "model"
+        self.model = self.folder / ("model" if shape == "reference" else f"{shape}-model")
         if not (self.model / "CURRENT").exists():
             for seed, (part, path) in enumerate({} if criteo else self.data.items()):
                 write_synthetic_log(path, 110_000 if part == "train" else 14_000, seed)
             data = self.data
             crossrank.train(
-                data["train"], self.model, valid=data["valid"], config=CONFIG, item=ITEM
+                data["train"], self.model, valid=data["valid"], config=config_of(shape), item=ITEM
             )
         self.opened = ModelVersion(ModelDirectory(self.model).bundle())
         self.features = self.opened.manifest.features
@@ -107,11 +127,31 @@ class Workload:
             ColumnReader(self.opened.manifest.signature).read(batch)
         ).index
 
+    def _peer_graphs(self, made):
+        """The plain graph; that quantised by the book; and the plain graph of the cut tower."""
+        folder = self.opened.folder
+        shutil.rmtree(made, ignore_errors=True)
+        made.mkdir()
+        shutil.copy(folder / EMBEDDINGS, made)
+        # As ONNX Runtime's guide says for a CPU that may lack VNNI. The tables stay as they are.
+        options = {"op_types_to_quantize": ["MatMul"], "per_channel": True, "reduce_range": True}
+        quantize_dynamic(onnx.load(folder / PLAIN_GRAPH), made / "quantised.onnx", **options)
+        model, data = Trained.load(folder, self.opened.manifest), self.opened.manifest.config
+        log = Log.for_validation(
+            self.data["valid"], data, self.opened.manifest.signature, NO_SOURCES, NO_SIDE_TABLES
+        )
+        valid = joined([block for _, blocks in log.examples(model.vocabulary) for block in blocks])
+        fast = fast_graph(trace(model), model, TunedGraph(folder / GRAPHS["fp32"]), valid)
+        onnx.save(plain_graph(fast.logit, model, made), made / "factorised.onnx")
+        others = {name: str(made / f"{name}.onnx") for name in ("quantised", "factorised")}
+        return {"plain": str(folder / PLAIN_GRAPH), **others}
+
     def write_peer_assets(self):
         """The vocabularies as dictionaries, and the catalogue encoded ahead."""
         batch = self.rows("train")
+        (assets := self.model.with_name(f"{self.model.name}-peers")).mkdir(exist_ok=True)
         spec = {
-            "graph": str(self.opened.folder / "model.onnx"),
+            "graphs": self._peer_graphs(assets / "graphs"),
             "numbers": {},
             "context": {},
             "candidate": {},
@@ -123,10 +163,10 @@ class Workload:
                 pairs = zip(batch.columns[feature.name].to_pylist(), rows, strict=True)
                 part = "context" if feature.context else "candidate"
                 spec[part][feature.name] = {value: row for value, row in pairs if row > 1}
-        (self.folder / "encoder.json").write_text(json.dumps(spec))
+        (assets / "encoder.json").write_text(json.dumps(spec))
         items = [
             self._indices(each)[:, len(self.context) :] for each in Table(self.catalog).batches()
         ]
-        np.save(self.folder / "items.npy", np.concatenate(items).astype(np.int64))
-        (self.folder / "ids.json").write_text(json.dumps([f"i{row:07d}" for row in range(ITEMS)]))
-        return self.folder
+        np.save(assets / "items.npy", np.concatenate(items).astype(np.int64))
+        (assets / "ids.json").write_text(json.dumps([f"i{row:07d}" for row in range(ITEMS)]))
+        return assets

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from crossrank_export.outcome import Outcome
 from crossrank_service.catalog.builder import SideSources
@@ -44,6 +44,7 @@ def train(
     warm_start: bool = False,
     promote: bool = True,
     keep: int = 10,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
 ) -> Outcome | None:
     """Train on a click log, and write a new version into the model directory `out`.
 
@@ -58,6 +59,7 @@ def train(
         warm_start: Continue from the live version.
         promote: Make the new version live, unless it is worse than the live one.
         keep: Delete the oldest versions past this many.
+        device: Where the network trains. "auto" takes a GPU, if there is one that works.
 
     Returns:
         The version's name and metrics, and whether it went live. Under `torchrun`, only the
@@ -94,6 +96,7 @@ def train(
         warm_start,
         promote,
         keep,
+        device,
     )
 
 

@@ -25,7 +25,7 @@ _Model = Annotated[Path, Argument(metavar="MODEL", help="The model directory.")]
 _Data = Annotated[str, Argument(metavar="DATA", help=_FILES)]
 _Version = Annotated[str | None, Option(help="A version other than the live one.")]
 _Precision = Annotated[
-    Literal["auto", "fp32", "int8"], Option(help="auto is int8 where the model and CPU suit it.")
+    Literal["auto", "fp32", "int8"], Option(help="auto is int8, the fast graph, if there is one.")
 ]
 _Layout = Annotated[
     Path | None, Option(help="A config whose [data] says how to read DATA, if unlike the log.")
@@ -139,6 +139,9 @@ def train(
     ] = False,
     promote: Annotated[bool, Option(help="Make it live, if it is no worse.")] = True,
     keep: Annotated[int, Option(min=1, help="Delete the oldest versions past this many.")] = 10,
+    device: Annotated[
+        Literal["auto", "cpu", "cuda"], Option(help="auto is a GPU, if there is one that works.")
+    ] = "auto",
 ) -> None:
     """Train a model, and print the new version's name.
 
@@ -167,6 +170,7 @@ def train(
         warm_start=warm_start,
         promote=promote,
         keep=keep,
+        device=device,
     )
     if outcome is None:
         return
@@ -264,7 +268,7 @@ def serve(
         Literal["auto", "cpu", "cuda"] | None, _setting("cuda exits unless CUDA works.", "auto")
     ] = None,
     precision: Annotated[
-        Literal["auto", "fp32", "int8"] | None, _setting("auto is int8 where it is safe.", "auto")
+        Literal["auto", "fp32", "int8"] | None, _setting("auto is int8, the fast graph.", "auto")
     ] = None,
     catalog: Annotated[Path | None, _setting("Item features, so that ids are enough.")] = None,
     users: Annotated[Path | None, _setting("Context features, by the user.")] = None,

@@ -18,7 +18,8 @@ class Ranking:
         spec = orjson.loads((assets / "encoder.json").read_bytes())
         options = ort.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
-        self.session = ort.InferenceSession(spec["graph"], options, ["CPUExecutionProvider"])
+        graph = spec["graphs"][os.environ.get("PEER_GRAPH") or "plain"]
+        self.session = ort.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self.names = {part: list(spec[part]) for part in ("numbers", "context", "candidate")}
         self.read = {part: itemgetter(*names) for part, names in self.names.items()}
         self.tables = {

@@ -84,7 +84,7 @@ spec:
       volumes:
         - name: model
           persistentVolumeClaim: { claimName: crossrank-model, readOnly: true }
-        # Compiled kernels, metrics and the encoded catalogue.
+        # Metrics and the encoded catalogue.
         - name: tmp
           emptyDir: { sizeLimit: 2Gi }
         - name: counts

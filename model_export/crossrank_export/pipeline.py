@@ -28,7 +28,7 @@ from .progress import say
 from .release.bundle import Provenance, write_bundle
 from .release.promotion import promote_if_good
 from .training.fit import fit
-from .training.process_group import join_process_group
+from .training.process_group import choose_device, join_process_group
 
 _EARLY_STOPPING_ROWS = 200_000
 
@@ -43,9 +43,10 @@ def train(
     warm_start: bool,
     promote: bool,
     keep: int,
+    device_choice: str,
 ) -> Outcome | None:
     """Under `torchrun`, all processes but the first return None."""
-    directory = ModelDirectory(out)
+    directory, device = ModelDirectory(out), choose_device(device_choice)
     directory.check_usable()
     live, previous, seen = _live(directory, warm_start)
     folder = directory.bundle() if live else None
@@ -57,7 +58,7 @@ def train(
 
     with Spool() as train_rows, Spool() as valid_rows:
         _spool(prepared, vocabulary, objective, labels, train_rows, valid_rows)
-        with join_process_group() as group:
+        with join_process_group(device) as group:
             began, stop_on = (
                 time.perf_counter(),
                 objective.of(valid_rows.sample(_EARLY_STOPPING_ROWS)),

@@ -1,9 +1,17 @@
-"""How many cores this process may really use."""
+"""How many cores this process may really use, and using them."""
 
 import math
 import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
+
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+_MOST_THREADS = 16
 
 
 def usable_cores(
@@ -26,3 +34,17 @@ def usable_cores(
                 if quota > 0:
                     cores = min(cores, max(math.floor(quota / period), 1))
     return cores
+
+
+def in_parallel(function: Callable[[_In], _Out], items: Iterable[_In]) -> Iterator[_Out]:
+    """As `map`, on a thread for each core, with no more items in hand than threads."""
+    if (threads := min(usable_cores(), _MOST_THREADS)) == 1:
+        yield from map(function, items)
+        return
+    pending: deque[Future[_Out]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        yield from (each.result() for each in pending)

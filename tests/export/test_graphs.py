@@ -10,13 +10,13 @@ import pytest
 import crossrank
 from crossrank_export.dataset.synthetic import CONFIG, SyntheticAds
 from crossrank_export.graphs import limits
-from crossrank_export.graphs.plain import plain_inputs
 from crossrank_export.graphs.tuned import tuned_inputs
 from crossrank_export.networks.trained import Trained
 from crossrank_export.release import bundle
 from crossrank_export.release.reexport import export
 from crossrank_service.errors import BundleError, ConfigError
 from crossrank_service.features.batch import concatenate
+from crossrank_service.model.device import plain_inputs
 from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.runtime import open_session
 from crossrank_service.model.version import ModelVersion
@@ -161,13 +161,15 @@ def test_a_full_cross_factorises_exactly_at_full_rank_and_is_not_promoted(
         export(model, log, 8)
 
 
-def test_the_fast_graph_s_sums_cannot_saturate_and_auto_takes_it(model):
+def test_the_fast_graph_s_sums_cannot_saturate_and_auto_takes_it(log, ads, tmp_path):
     """So it is the same with the instructions that saturate as with those that do not."""
-    version = ModelVersion(ModelDirectory(model).bundle())
+    config = CONFIG | {"model": {"embedding_dim": 64}, "train": {"max_epochs": 2, "trials": 1}}
+    crossrank.train(log, tmp_path, config=config, valid=ads / "test.csv")
+    version = ModelVersion(ModelDirectory(tmp_path).bundle())
     assert (version.precision, version.manifest.int8["products_in_8_bits"] > 0) == ("int8", True)
     graph, features = version.folder / "tuned-int8.onnx", version.manifest.features
     weights = map(onnx.numpy_helper.to_array, onnx.load(graph).graph.initializer)
-    assert 2 * 255 * max(abs(each).max() for each in weights if each.dtype == np.int8) < 2**15
+    assert 2 * 255 * max(int(abs(each).max()) for each in weights if each.dtype == np.int8) < 2**15
     extreme = np.random.default_rng(0).choice(
         np.float32([-9, 9]), (500, sum(f.dim for f in features))
     )

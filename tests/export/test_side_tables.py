@@ -190,3 +190,29 @@ def test_it_learns_whether_an_item_is_in_the_history_also_for_new_items(fit):
     assert [each.name for each in features if each.item_in] == ["read:has_item"]
     again, fresh = by_index(ranker.rank({"read": ["a1", "new"], "page": "a3"}, ["new", "other"]))
     assert again < fresh / 2
+
+
+def test_a_catalogue_holds_first_products_in_less_memory_and_they_change_no_score(fit, tmp_path):
+    draw = np.random.default_rng(0)
+    items = pd.DataFrame({f"c{at}": draw.choice(list("abcdefgh"), 300) for at in range(12)})
+    items = items.assign(ad=[f"a{at}" for at in range(300)], price=draw.lognormal(size=300))
+    log = items.sample(6000, replace=True, random_state=0).assign(
+        page=draw.choice(list("xyz"), 6000)
+    )
+    log["click"] = (draw.random(6000) < np.where(log["c0"] < "d", 0.5, 0.1)).astype(int)
+    fit(log, item="ad", context=["page"])
+    by_id, spelled_out = (
+        crossrank.Ranker.load(tmp_path / "model", catalog=each) for each in (items, None)
+    )
+    held = by_id._servable.tables.catalog.side_table.vectors
+    assert sum(each[0].nbytes for each in held) < 14 * 16 * 4
+    assert held.products.any()
+    for changed in ({}, {"price": 99}):
+        rows = items.to_dict("records")
+        rows[7] |= changed
+        ids = [{"id": row["ad"]} | (changed if at == 7 else {}) for at, row in enumerate(rows)]
+        for size in (10, 300):
+            expected = by_index(spelled_out.rank({"page": "x"}, rows[:size]))
+            assert by_index(by_id.rank({"page": "x"}, ids[:size])) == pytest.approx(
+                expected, abs=1e-6
+            )

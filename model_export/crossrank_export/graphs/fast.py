@@ -26,7 +26,9 @@ from .worst_case import at_the_edge, extremes, fit_envelope
 _FITTED_ROWS, _CHECKED_ROWS, _UNUSUAL_ROWS, _MOST_FLOATS = 4000, 40_000, 3000, 8_000_000
 _FOR_CUTS, _FOR_BOTH = 0.7, 0.82
 """Of the limit on the logit. The rest is the margin for rows that no one has seen."""
-_ROUNDS, _CHECKS, _INT8_WORK, _WORTHWHILE = 6, 5, 0.5, 0.9
+_ROUNDS, _CHECKS, _WORTHWHILE = 6, 6, 0.9
+_INT8_WORK, _INT8_PASS = 0.5, 8
+"""In multiply-adds: for each of a product's, and for each value that goes in or comes out."""
 
 Cost = dict[str, float | str | bool]
 
@@ -36,10 +38,14 @@ class Fast(NamedTuple):
     """As `tuned_graphs` gives them; or none."""
     cost: Cost
     envelope: dict[str, Bounds]
+    logit: Node
+    """The tower as it was cut, before `simplify`."""
 
 
 class _Choice(NamedTuple):
+    traced: Node
     logit: Node
+    """Simplified."""
     shapes: list[str]
     int8: dict[Site, InputRange]
 
@@ -82,10 +88,13 @@ def fast_graph(traced: Node, model: Trained, exact: Graph, valid: Examples) -> F
                 "products_in_8_bits": len({site.node for site in choice.int8}),
             }
             return Fast(
-                tuned_graphs(choice.logit, width, choice.int8), about | found, search.envelope
+                tuned_graphs(choice.logit, width, choice.int8),
+                about | found,
+                search.envelope,
+                choice.traced,
             )
-        cost, allowed = {"reason": f"{' and '.join(over)}, over the limit", **found}, 0.7 * error
-    return Fast([], {"kept": False, **cost}, {})
+        cost, allowed = {"reason": f"{' and '.join(over)}, over the limit", **found}, 0.8 * error
+    return Fast([], {"kept": False, **cost}, {}, traced)
 
 
 def _opened(logit: Node, context_width: int, int8: dict[Site, InputRange]) -> Graph:
@@ -97,7 +106,9 @@ def _work(choice: _Choice, context_width: int) -> float:
     """Multiply-adds for each candidate."""
     products = TunedBuilder(choice.logit, context_width).products.items()
     return sum(
-        weight.size * (_INT8_WORK if site in choice.int8 else 1)
+        _INT8_WORK * weight.size + _INT8_PASS * sum(weight.shape)
+        if site in choice.int8
+        else weight.size
         for site, (_, weight) in products
         if site.part != "context"
     )
@@ -112,7 +123,7 @@ class _Search:
             unusual_codes(embeddings.features, rows.codes, 2 * unusual_rows, seed=1)
         )
         if self.envelope:
-            odd[::8] = at_the_edge(embeddings, self.envelope, odd[::8], seed=1)
+            odd[1::6] = at_the_edge(embeddings, self.envelope, odd[1::6], seed=1)
         # A third is left out of the fitting, to tell its error by.
         self._trials = [usual[::3], odd[::3]]
         self._x0: Array = np.vstack([each[np.arange(len(each)) % 3 > 0] for each in (usual, odd)])
@@ -127,11 +138,12 @@ class _Search:
         """The exact tower first; and each tower with all that may be in 8 bits, some and none."""
         model = self._model
         ends = extremes(model.embeddings, self.envelope)
-        for logit, shapes in self._towers(traced):
-            ranges = input_ranges(logit, model.context_width, ends, np.vstack(self._trials))
+        for tower, shapes in self._towers(traced):
+            logit = simplify(tower)
+            ranges = input_ranges(logit, model.context_width, ends, self._x0[::2])
             of_tables = {site: each for site, each in ranges.items() if from_tables(site)}
             for int8 in {len(each): each for each in (ranges, of_tables, {})}.values():
-                yield _Choice(logit, shapes, int8)
+                yield _Choice(tower, logit, shapes, int8)
 
     def _towers(self, traced: Node) -> Iterator[tuple[Node, list[str]]]:
         """Ever more deeply cut. The error grows about as the root of the price of work."""
@@ -143,17 +155,16 @@ class _Search:
             sizes = ([*map(len, each.factors), each.width] for each in layers.products)
             return ["x".join(map(str, each)) for each in sizes]
 
-        yield simplify(traced), shapes()
+        yield traced, shapes()
         for _ in range(_ROUNDS):
             before = shapes()
             try:
                 cut(layers, torch.from_numpy(self._x0), width, price)
             except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
                 return
-            logit = simplify(layers.node())
             if shapes() != before:
-                yield logit, shapes()
-            error = self.error(_opened(logit, width, {}))
+                yield layers.node(), shapes()
+            error = self.error(_opened(simplify(layers.node()), width, {}))
             if not error < 0.9 * target:
                 return
             price *= min((target / max(error, 1e-9)) ** 1.8, 8)

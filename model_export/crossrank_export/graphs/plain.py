@@ -8,7 +8,7 @@ import onnx
 
 from crossrank_service.features.embedding import Embeddings
 from crossrank_service.features.feature import Feature
-from crossrank_service.features.vocabulary import Codes
+from crossrank_service.model.device import INPUT_NAMES, input_kind
 from crossrank_service.model.manifest import EMBEDDINGS
 from crossrank_service.model.predictor import named
 
@@ -20,27 +20,6 @@ _DOCS = {
     "category": "each category's row: 0 missing, 1 unknown, 2 and up in the vocabulary's order",
     "number": "each number's row: 0 missing, else 2 + its fractional place among the knots",
 }
-_NAMES = {"category": "categories", "number": "numbers"}
-
-
-def _kind(feature: Feature) -> str:
-    return "number" if feature.is_numeric else feature.type
-
-
-def plain_inputs(embeddings: Embeddings, codes: Codes) -> dict[str, np.ndarray]:
-    features, inputs = embeddings.features, {}
-    for kind, name in _NAMES.items():
-        if columns := [at for at, feature in enumerate(features) if _kind(feature) == kind]:
-            index, amount = codes.index[:, columns], codes.amount[:, columns]
-            inputs[name] = (
-                index.astype(np.int64) if kind == "category" else index + amount.astype(float)
-            )
-    for at, feature in enumerate(features):
-        if feature.length:
-            inputs[f"weights_{at}"] = codes.weights(at, feature.length)
-        elif feature.is_bag:
-            inputs[f"tokens_{at}"] = codes.padded(at)
-    return inputs
 
 
 def plain_graph(logit: Node, model: Trained, folder: Path) -> onnx.ModelProto:
@@ -67,8 +46,8 @@ class _PlainBuilder(GraphBuilder):
 
     def x0(self) -> str:
         features = self._embeddings.features
-        for kind, name in _NAMES.items():
-            if names := [feature.name for feature in features if _kind(feature) == kind]:
+        for kind, name in INPUT_NAMES.items():
+            if names := [feature.name for feature in features if input_kind(feature) == kind]:
                 dtype = np.int64 if kind == "category" else np.float64
                 self.input(name, dtype, ["rows", len(names)], f"{_DOCS[kind]}; columns: {names}")
 
@@ -76,7 +55,7 @@ class _PlainBuilder(GraphBuilder):
             return (
                 column
                 if features[column].is_bag
-                else (_kind(features[column]), features[column].dim)
+                else (input_kind(features[column]), features[column].dim)
             )
 
         runs = [list(run) for _, run in groupby(range(len(features)), alike)]
@@ -96,9 +75,9 @@ class _PlainBuilder(GraphBuilder):
             )
         if feature.is_bag:
             return self._pooled(table, columns[0], feature)
-        first = sum(_kind(each) == _kind(feature) for each in features[: columns[0]])
+        first = sum(input_kind(each) == input_kind(feature) for each in features[: columns[0]])
         bounds = [np.array([each]) for each in (first, first + len(columns), 1)]
-        place = self.op("Slice", _NAMES[_kind(feature)], *bounds)
+        place = self.op("Slice", INPUT_NAMES[input_kind(feature)], *bounds)
 
         def gather(rows: str) -> str:
             return self.op("Gather", table, self.op("Add", rows, np.cumsum(sizes) - sizes))

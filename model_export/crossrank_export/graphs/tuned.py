@@ -40,8 +40,11 @@ class TunedBuilder(GraphBuilder):
         context_width: int,
         int8: Mapping[Site, InputRange] | None = None,
         one_request: bool = False,
+        ahead: Site | None = None,
     ) -> None:
+        """The product at `ahead` is not computed, but is the input `products`."""
         super().__init__()
+        self._ahead = ahead
         self.products: dict[Site, tuple[str, Array]] = {}
         """Each product's input, and its weights."""
         self.gains_by_one_request = False
@@ -153,21 +156,39 @@ class TunedBuilder(GraphBuilder):
         self, site: Site, x: str, weight: Array, bias: Array | None, onto: str | None
     ) -> str:
         self.products[site] = x, weight
-        if site not in self._int8:
+        if site == self._ahead:
+            own = self.input("products", np.float32, ["rows", site.node.width], "of the candidates")
+        elif site in self._int8:
+            own = int8_product(self, x, self._int8[site], weight, bias)
+        else:
             return self.product(x, weight, bias, onto)
-        own = int8_product(self, x, self._int8[site], weight, bias)
         return self.op("Add", own, onto) if onto else own
 
 
 def tuned_graphs(
     logit: Node, context_width: int, int8: Mapping[Site, InputRange] | None = None
 ) -> list[onnx.ModelProto]:
-    """The graph for any requests; and, where that gains, the graph for one."""
+    """The graph for any requests; and, where that gains, the graph for one.
+
+    For the fast graph, which has `int8` even if it is empty, the candidates' product with x0 is
+    then a third graph, so that a catalogue can hold what it gives.
+    """
     for_any = TunedBuilder(logit, context_width, int8)
-    for_one = [
-        TunedBuilder(logit, context_width, int8, one_request=True)
-    ] * for_any.gains_by_one_request
-    return [each.model() for each in (for_any, *for_one)]
+    if not for_any.gains_by_one_request:
+        return [for_any.model()]
+    firsts = [site for site in for_any.products if site.part == "candidates"]
+    ahead = firsts[0] if int8 is not None and len(firsts) == 1 else None
+    graphs = [for_any.model(), TunedBuilder(logit, context_width, int8, True, ahead).model()]
+    if int8 is not None and ahead:
+        first, weight = GraphBuilder(), for_any.products[ahead][1]
+        x = first.input("candidates", np.float32, ["rows", len(weight)], "x0's last columns")
+        made = (
+            int8_product(first, x, int8[ahead], weight, None)
+            if ahead in int8
+            else first.product(x, weight, None)
+        )
+        graphs.append(first.finish({"products": made}, ["rows", ahead.node.width]))
+    return graphs
 
 
 def tuned_inputs(x0: Array, context_width: int) -> dict[str, np.ndarray]:

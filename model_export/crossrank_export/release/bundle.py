@@ -12,7 +12,16 @@ from crossrank_service.errors import BundleError
 from crossrank_service.feedback.counts import COUNTS_FILE, Counts
 from crossrank_service.inputs.requests import RequestReader
 from crossrank_service.inputs.signature import Signature
-from crossrank_service.model.manifest import FOR_ONE_REQUEST, GRAPHS, PROBES, Manifest, Precision
+from crossrank_service.model.device import plain_inputs
+from crossrank_service.model.manifest import (
+    FIRST_PRODUCTS,
+    FOR_ONE_REQUEST,
+    GRAPHS,
+    PLAIN_GRAPH,
+    PROBES,
+    Manifest,
+    Precision,
+)
 from crossrank_service.model.probes import TOLERANCE
 from crossrank_service.model.runtime import TunedGraph, open_session
 from crossrank_service.model.version import ModelVersion
@@ -21,7 +30,7 @@ from crossrank_service.quality import joined, measure
 from ..dataset.fingerprints import Fingerprints
 from ..dataset.spool import Examples, Spool
 from ..graphs.fast import fast_graph
-from ..graphs.plain import plain_graph, plain_inputs
+from ..graphs.plain import plain_graph
 from ..graphs.rewrite import simplify
 from ..graphs.trace import multiply_adds, trace
 from ..graphs.tuned import tuned_graphs, tuned_probabilities
@@ -30,7 +39,6 @@ from ..networks.trained import Trained
 from ..progress import say
 from ..report.page import write_report
 
-PLAIN_GRAPH = "model.onnx"
 ABOUT_THE_LOG = "columns", "side_columns", "clock", "counting", "is_joined", "split_by"
 _CHECKED_SIZES = (1, 2, 7, 1000)
 _SAMPLE_ROWS = 100_000
@@ -59,7 +67,7 @@ def write_bundle(folder: Path, model: Trained, valid: Spool, provenance: Provena
     _write_graphs(folder, "fp32", tuned_graphs(simplify(traced), model.context_width))
     tuned = TunedGraph(folder / GRAPHS["fp32"])
     _check_graphs(folder, tuned, model, sample)
-    fast, cost, envelope = fast_graph(traced, model, tuned, sample)
+    fast, cost, envelope, _ = fast_graph(traced, model, tuned, sample)
     _write_graphs(folder, "int8", fast)
     say(
         f"int8: kept, at {cost['share_of_work']:.0%} of the work"
@@ -88,7 +96,7 @@ def write_bundle(folder: Path, model: Trained, valid: Spool, provenance: Provena
 
 
 def _write_graphs(folder: Path, precision: Precision, graphs: Sequence[onnx.ModelProto]) -> None:
-    for graph, names in zip(graphs, (GRAPHS, FOR_ONE_REQUEST), strict=False):
+    for graph, names in zip(graphs, (GRAPHS, FOR_ONE_REQUEST, FIRST_PRODUCTS), strict=False):
         (folder / names[precision]).write_bytes(graph.SerializeToString())
 
 

@@ -18,9 +18,9 @@ from .recipe import MANY_UNSEEN, Recipe, can_afford, recipes_for
 from .start import continued, untrained
 from .teaching.distil import taught
 from .trainer import Run, copied, item_column, logits_of, run
-from .without_counts import level_without_counts, uncounted
+from .without_counts import both_ways, level_without_counts, uncounted
 
-_CALIBRATION_ROWS, _USUAL_EPOCHS = 200_000, 5
+_CALIBRATION_ROWS = 200_000
 
 
 def fit(
@@ -35,12 +35,13 @@ def fit(
     trained_on = train.sample(_CALIBRATION_ROWS)
     unseen = _unseen_share(config, vocabulary, trained_on, valid)
     recipes = recipes_for(config, len(train), train.weights[0], unseen)
+    judged = both_ways(valid, vocabulary.features)
     if live:
         recipe = recipes[0].warm()
-        best = run(continued(config, vocabulary, live), recipe, train, valid, group, anchored=True)
+        best = run(continued(config, vocabulary, live), recipe, train, judged, group, anchored=True)
     else:
-        trials = _search(config, recipes, vocabulary, parent_of, train, valid, group)
-        best = taught(trials, train, valid, group)
+        trials = _search(config, recipes, vocabulary, parent_of, train, judged, group)
+        best = taught(trials, train, valid, judged, group)
     scored = [by_label(logits_of(best.model, each.codes), each) for each in (valid, trained_on)]
     for (weights, bias), *pair in zip(heads(best.model.tower.cpu()), *scored, strict=True):
         slope, intercept = calibrate(*pair)
@@ -78,25 +79,23 @@ def _search(
     group: ProcessGroup,
 ) -> list[Run]:
     def start() -> Trained:
-        return copied(base) if base else untrained(config, vocabulary, train.click_rates, parent_of)
+        return untrained(config, vocabulary, train.click_rates, parent_of)
 
-    def is_affordable(epochs: float, model: Trained) -> bool:
-        weights = sum(each.numel() for each in model.tower.parameters())
-        return can_afford(epochs * len(train), model.embeddings.width, weights)
-
-    # Beside counts, ids would be left to learn little, and the model would be poor once feedback
-    # stops. So it first learns all that it can without them, and is then held near that. A log
-    # too large for this has rows enough among those whose counts are hidden.
-    base: Trained | None = None
-    if config.data.counts and is_affordable(_USUAL_EPOCHS, model := start()):
-        say("first without the counts")
-        recipe = replace(recipes[:2][-1], hidden_items=0, without_counts=1)
-        base = run(model, recipe, train, uncounted(valid, model.embeddings), group).model
-    runs, epochs = [], 0.0
+    runs, epochs, base = list[Run](), 0.0, None
     for trials, recipe in enumerate(recipes, 1):
+        # Beside counts, ids may be left to learn little, and the model be poor once feedback stops.
+        # So every other trial goes on from, and is held near, a model that learned without them.
+        is_held = bool(config.data.counts) and trials % 2 == 0
+        if is_held and not base:
+            say("without the counts")
+            blind = replace(recipe, hidden_items=0, without_counts=1)
+            base = run(start(), blind, train, uncounted(valid, vocabulary.features), group).model
         say(f"trial {trials}")
-        runs.append(run(start(), recipe, train, valid, group, anchored=base is not None))
-        epochs += len(runs[-1].curve) / 2
-        if not is_affordable(epochs * (trials + 1) / trials, runs[-1].model):
+        model = copied(base) if base and is_held else start()
+        runs.append(tried := run(model, recipe, train, valid, group, anchored=is_held))
+        epochs += len(tried.curve) / 2
+        weights = sum(each.numel() for each in tried.model.tower.parameters())
+        with_one_more = epochs * (trials + 1) / trials * len(train)
+        if not can_afford(with_one_more, tried.model.embeddings.width, weights):
             break
     return runs

@@ -14,6 +14,9 @@ import torch
 from torch import Tensor, distributed, nn
 
 from crossrank_service.cores import usable_cores
+from crossrank_service.errors import ConfigError
+
+from ..progress import say
 
 _MOST_THREADS = 8
 
@@ -50,11 +53,28 @@ class ProcessGroup:
         return everyone
 
 
+def choose_device(choice: str) -> torch.device:
+    """A GPU that is there may be too old for this PyTorch, or full, so it is tried first."""
+    if choice not in ("auto", "cpu", "cuda"):
+        raise ConfigError(f"the device is auto, cpu or cuda, not {choice!r}")
+    if choice == "cuda" or (choice == "auto" and torch.cuda.is_available()):
+        try:
+            ones = torch.ones(8, 8, device=f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
+            (ones @ ones).sum().item()
+        except Exception as error:  # PyTorch raises several kinds, AssertionError among them
+            cause = f"CUDA cannot be used: {str(error).strip().splitlines()[0]}"
+            if choice == "cuda":
+                raise ConfigError(cause) from None
+            say(f"training on the CPU, as {cause}")
+        else:
+            return ones.device
+    return torch.device("cpu")
+
+
 @contextmanager
-def join_process_group() -> Iterator[ProcessGroup]:
+def join_process_group(device: torch.device) -> Iterator[ProcessGroup]:
     torch.set_num_threads(min(torch.get_num_threads(), usable_cores(), _MOST_THREADS))
-    on_gpu = torch.cuda.is_available()
-    device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if on_gpu else "cpu")
+    on_gpu = device.type == "cuda"
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield ProcessGroup(device)
         return

@@ -47,10 +47,10 @@ class Learner:
         self.sparse = SparseOptimiser(model.embeddings, recipe.embedding_rate, recipe.l2, anchored)
         self._random = np.random.default_rng(recipe.seed)
         self._counted, self._item = (
-            counted_columns(model.embeddings),
+            counted_columns(model.embeddings.features),
             item_column(model.config, model.embeddings.features),
         )
-        self._by_part = counts_by_part(model.embeddings, model.config.data.counted_keys)
+        self._by_part = counts_by_part(model.embeddings.features, model.config.data.counted_keys)
         self._recipe = recipe
         self._bfloat16 = group.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 

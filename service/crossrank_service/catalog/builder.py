@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -71,7 +72,7 @@ def build(
     key_names = [*signature.key_names, *(signature.item for each in side if each.item_in)]
     names, key = [each.name for each in side], signature.item if role == "item" else signature.user
     table = open_side_table(source, role, key, names)
-    predictor = predictor if role == "item" else None
+    predictor = predictor if role == "item" and predictor and not predictor.is_on_device else None
     stored = [
         at
         for at, each in enumerate(side)
@@ -89,20 +90,15 @@ def build(
     ]
     schema, ids, token_count = pa.schema(table.types()), [], 0
     with ExitStack() as stack:
-        out = {
-            name: stack.enter_context(closing(_ArrayFile(folder / f"{name}.npy")))
-            for name in (
-                "cells",
-                "tokens",
-                "json",
-                "json-ends",
-                *("vectors", "states") * bool(predictor),
-            )
-        }
+
+        @cache
+        def out(name: str) -> _ArrayFile:
+            return stack.enter_context(closing(_ArrayFile(folder / f"{name}.npy")))
+
         as_read = stack.enter_context(
             pa.ipc.new_file(stack.enter_context((folder / AS_READ).open("wb")), schema)
         )
-        out["json-ends"].append(np.zeros(1, np.int64))
+        out("json-ends").append(np.zeros(1, np.int64))
         no_row = RowBatch({}, "", np.zeros(1))
         for rows in chain([no_row], table.batches(rows=8192)):
             batch = reader.read(rows)
@@ -112,13 +108,13 @@ def build(
                     raise DataError(f"{rows.place(int(ids[-1].argmin()))}: {key!r} is missing")
                 as_read.write(pa.record_batch(conformed(rows.columns, schema)))
             cells = np.ascontiguousarray(batch.keys[:, stored])
-            token_count = out["tokens"].append(own_tokens(cells, is_bag, batch.tokens, token_count))
-            out["cells"].append(cells)
+            token_count = out("tokens").append(own_tokens(cells, is_bag, batch.tokens, token_count))
+            out("cells").append(cells)
             text, ends = _as_json(rows, logged)
-            out["json-ends"].append(ends + out["json"].append(text) - len(text))
+            out("json-ends").append(ends + out("json").append(text) - len(text))
             if predictor:
                 for name, array in predictor.item_vectors(batch)._asdict().items():
-                    out[name].append(array)
+                    out(name).append(array)
     _write_index(folder, np.concatenate(ids), f"the {TITLES[role]}", key)
     supplies = [name for name in names if name in table.columns]
     wanted = signature.places()
@@ -128,7 +124,6 @@ def build(
         "logged": [each.name for each in logged],
         "stored": stored,
         "is_bag": is_bag.tolist(),
-        "is_embedded": bool(predictor),
     }
     (folder / SUMMARY).write_text(json.dumps(summary))
 

@@ -30,7 +30,7 @@ class TableCache:
         """The file's rows; or the last good file's, with the reason if that is news."""
         with locked(self._folder):
             edition = hashlib.sha256(repr(stamp(self._file)).encode()).hexdigest()[:16]
-            wanted = self._folder / f"{edition}.{version.name}"
+            wanted = self._folder / f"{edition}.{version.name}.{version.precision}"
             last_good = next(self._folder.glob(f"[!.]*/{AS_READ}"), None)
             refusal = None
             if wanted != self._refused or not last_good:
@@ -42,7 +42,7 @@ class TableCache:
                     self._refused, refusal = wanted, str(error)
             edition = last_good.parent.name.partition(".")[0]
             return self._open(
-                self._folder / f"{edition}.{version.name}", last_good, version
+                self._folder / f"{edition}.{version.name}.{version.precision}", last_good, version
             ), refusal
 
     def _open(self, folder: Path, source: Path, version: ModelVersion) -> EncodedTable:
@@ -59,6 +59,7 @@ class TableCache:
                 __name__,
                 self.role,
                 "json" * self._as_json,
+                "" if version.predictor.is_on_device else version.precision,
                 source,
                 version.folder,
                 draft,
@@ -75,7 +76,9 @@ class TableCache:
         return self._opened[1]
 
 
-def _build(role: Any, as_json: str, source: Path, bundle: Path, folder: Path) -> None:
+def _build(
+    role: Any, as_json: str, precision: Any, source: Path, bundle: Path, folder: Path
+) -> None:
     import pyarrow as pa
 
     from .builder import build
@@ -87,11 +90,12 @@ def _build(role: Any, as_json: str, source: Path, bundle: Path, folder: Path) ->
         else source
     )
     try:
-        version = ModelVersion(bundle, "cpu", "fp32")
-        build(items, role, version.manifest.signature, version.predictor, folder, bool(as_json))
+        version = ModelVersion(bundle, "cpu", precision or "fp32")
+        predictor = version.predictor if precision else None
+        build(items, role, version.manifest.signature, predictor, folder, bool(as_json))
     except (CrossrankError, OSError) as error:
         sys.exit(str(error))
 
 
 if __name__ == "__main__":
-    _build(sys.argv[1], sys.argv[2], *map(Path, sys.argv[3:]))
+    _build(sys.argv[1], sys.argv[2], sys.argv[3], *map(Path, sys.argv[4:]))

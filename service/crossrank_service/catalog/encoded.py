@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..features.batch import ItemVectors
+from ..features.batch import ItemProducts, ItemVectors
 from ..inputs.side_table import SideTable, SideTables
 from ..native.kernel import Indices
 
@@ -29,9 +29,12 @@ class EncodedTable:
         self.lacks: list[str] = summary["lacks"]
         """The features of its side that it has no column for."""
         index = mapped("keys"), mapped("buckets"), mapped("places")
-        vectors = (
-            ItemVectors(mapped("vectors"), mapped("states")) if summary["is_embedded"] else None
+        kinds = (
+            each
+            for each in (ItemVectors, ItemProducts)
+            if (folder / f"{each._fields[0]}.npy").exists()
         )
+        vectors = next((kind._make(map(mapped, kind._fields)) for kind in kinds), None)
         stored, is_bag = (
             np.array(summary["stored"], np.int64),
             np.array(summary["is_bag"], np.bool_),

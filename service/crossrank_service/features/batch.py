@@ -26,6 +26,18 @@ class ItemVectors(NamedTuple):
     """[1 + items, candidate features]: whether each value is missing, unknown or known."""
 
 
+class ItemProducts(NamedTuple):
+    """In place of `ItemVectors`, where it takes no more memory: codes, and the first products."""
+
+    index: Indices  # type: ignore[assignment]
+    amount: Floats
+    """Both [1 + items, candidate features], of which none is a list or a text."""
+    products: Floats
+
+
+Items = ItemVectors | ItemProducts
+
+
 class FeatureBatch(msgspec.Struct, frozen=True, gc=False, eq=False):
     """Resolved keys for some rows. Its arrays are read-only, and refer to nothing outside it."""
 
@@ -39,7 +51,7 @@ class FeatureBatch(msgspec.Struct, frozen=True, gc=False, eq=False):
     """[rows, candidate features]. `ABSENT` stands only where the row's item has the value."""
     tokens: Ints
     """What the keys of lists and texts are spans of."""
-    items: ItemVectors | None = None
+    items: Items | None = None
     item_of: Indices = NO_ROWS
     """[rows], with `items`: each row's row there."""
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..native.kernel import Doubles, Floats, Indices, kernel
-from .batch import FeatureBatch
+from .batch import FeatureBatch, ItemVectors
 from .vocabulary import FIRST_ROW, MISSING_ROW, NO_ROW, UNKNOWN_ROW, Codes
 
 _NO_STATES = np.zeros((0, 0), np.uint8)
@@ -13,7 +13,7 @@ _NO_STATES.setflags(write=False)  # as a side table's are, so that one compiled 
 
 def count_coverage(batch: FeatureBatch, context: Codes, candidate: Codes, counts: Doubles) -> None:
     """`counts` is [2, features]: its rows `MISSING_ROW` and `UNKNOWN_ROW` gain the batch's."""
-    states = batch.items.states if batch.items else _NO_STATES
+    states = batch.items.states if isinstance(batch.items, ItemVectors) else _NO_STATES
     _count(*context[:2], batch.context_of, *candidate[:2], batch.item_of, states, counts)
 
 

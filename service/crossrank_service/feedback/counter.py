@@ -22,7 +22,7 @@ _NOTHING = Counting(keys=(), half_lives=(), priors=(), delay=0, stale_after=math
 # with, above those, the tag of the version that predicted it.
 _TIME, _FLAGS = range(2)
 _TAG_SHIFT = 17
-_AHEAD, _ROWS_A_CALL = 8, 4096
+_AHEAD = 8
 
 
 class Events(NamedTuple):
@@ -87,12 +87,8 @@ class Counter:
         the tag, with a bit below it for each kind of event that is now to be set against it.
         """
         counts, out = self.counts, np.zeros((2, len(events.ids)), np.int64)
-        for start in range(0, len(events.ids), _ROWS_A_CALL):  # other threads run in between
-            rows = slice(start, start + _ROWS_A_CALL)
-            _add(
-                Events._make(each[rows] for each in events), counts.keys, counts.ids, counts.feed,
-                self.per, self.counting.stale_after, out[0, rows], out[1, rows],
-            )  # fmt: skip
+        stale_after = self.counting.stale_after
+        _add(events, counts.keys, counts.ids, counts.feed, self.per, stale_after, out[0], out[1])
         return out[0], out[1]
 
     def remember(self, ids: Ints, times: Doubles, kinds: Ints) -> None:

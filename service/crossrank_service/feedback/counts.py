@@ -23,7 +23,7 @@ _BUCKETS, _WIDTH, _USED = range(3)
 _FEED, _CURSOR, _HEADER = 8, 16, 32
 _ID_WIDTH, _SHARES = 2, (0.75, 0.25)
 """Each table's share of the memory."""
-_FEWEST_BUCKETS, _COPIED_SLOTS = 16, 1 << 15
+_FEWEST_BUCKETS = 16
 
 Allocate = Callable[[int], Doubles]
 """Gives so many words, all zero."""
@@ -100,9 +100,8 @@ class Counts:
         for old, new in zip(tables, (other.keys, other.ids), strict=True):
             if len(old.hashes) == len(new.hashes):
                 new.hashes[:], new.slots[:], new.used[:] = old
-                continue
-            for start in range(0, len(old.hashes), _COPIED_SLOTS):  # other threads run in between
-                copy_keys(old, start, start + _COPIED_SLOTS, new)
+            else:
+                copy_keys(old, new)
         return other
 
 

@@ -89,9 +89,9 @@ def claim(table: Table, key: int) -> int:
 
 
 @kernel
-def copy_keys(source: Table, start: int, end: int, target: Table) -> None:
-    """Those in some slots of `source`, to a table of the same width that no one reads yet."""
-    for old in range(start, min(end, len(source.hashes))):
+def copy_keys(source: Table, target: Table) -> None:
+    """To a table of the same width that no one reads yet."""
+    for old in range(len(source.hashes)):
         key = source.hashes[old]
         if key > 0:
             slot = _room_for(target, key)

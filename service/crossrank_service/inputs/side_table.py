@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..features.batch import ItemVectors, own_tokens
+from ..features.batch import Items, own_tokens
 from ..features.index import find
 from ..features.keys import ABSENT
 from ..native.kernel import Indices, Ints, Mask, kernel
@@ -23,7 +23,7 @@ class SideTable(NamedTuple):
     cells: Ints
     """[1 + rows, stored]"""
     tokens: Ints
-    vectors: ItemVectors | None
+    vectors: Items | None
 
     def locate(self, keys: Ints, column: int) -> Indices:
         """Each row's row here, by its key at `column`."""

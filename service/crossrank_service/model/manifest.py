@@ -18,13 +18,15 @@ from .envelope import Bounds
 
 FORMAT = 3
 MANIFEST, PROBES, EMBEDDINGS = "manifest.json", "probes.json", "embeddings.npy"
+PLAIN_GRAPH = "model.onnx"
 Precision = Literal["fp32", "int8"]
 GRAPHS: dict[Precision, str] = {"fp32": "tuned-fp32.onnx", "int8": "tuned-int8.onnx"}
 FOR_ONE_REQUEST: dict[Precision, str] = {
     "fp32": "tuned-fp32-one.onnx",
     "int8": "tuned-int8-one.onnx",
 }
-"""A version has these only where they gain."""
+FIRST_PRODUCTS: dict[Precision, str] = {"int8": "first-products-int8.onnx"}
+"""A version has these two only where they gain."""
 _CHUNK_BYTES = 1 << 18
 
 Pause = Callable[[], None]

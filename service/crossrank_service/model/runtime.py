@@ -18,7 +18,7 @@ from .envelope import Envelope
 Provider = Literal["cpu", "cuda"]
 ONE_REQUEST_ROWS = 48
 """From about this many candidates on, a request is scored faster by the graph for one request."""
-_CUDA = "CUDAExecutionProvider"
+CUDA = "CUDAExecutionProvider"
 
 ort.disable_telemetry_events()  # for a program that loaded ONNX Runtime before crossrank
 
@@ -42,27 +42,26 @@ def open_session(
     options.log_severity_level = 3
     if provider == "cpu":
         return ort.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
-    if _CUDA not in ort.get_available_providers():
-        raise ProviderError(
-            "CUDA is not available: this ONNX Runtime is a CPU build; "
-            "replace onnxruntime with onnxruntime-gpu"
-        )
     try:
         with redirect_stdout(sys.stderr):
-            ort.preload_dlls()  # finds CUDA and cuDNN where pip put them
+            ort.preload_dlls()  # where pip put them; a build may list CUDA only once they load
+        if CUDA not in ort.get_available_providers():
+            raise RuntimeError(_why_cuda_does_not_load())
         # TF32 moves probabilities by 1e-3. Fallback would go on to the CPU, at load or mid-run.
-        providers = [(_CUDA, {"use_tf32": "0"})]
+        providers = [(CUDA, {"use_tf32": "0"})]
         session = ort.InferenceSession(graph, options, providers, enable_fallback=False)
     except Exception as error:  # ONNX Runtime's exceptions share no base of their own
         raise ProviderError(f"CUDA did not come up: {error}") from None
-    if _CUDA not in session.get_providers():
+    if CUDA not in session.get_providers():
         raise ProviderError(f"CUDA did not come up: {_why_cuda_does_not_load()}")
     return session
 
 
 def _why_cuda_does_not_load() -> str:
+    library = Path(ort.__file__).parent / "capi" / "libonnxruntime_providers_cuda.so"
+    if not library.exists():
+        return "this ONNX Runtime is a CPU build; replace onnxruntime with onnxruntime-gpu"
     try:
-        library = Path(ort.__file__).parent / "capi" / "libonnxruntime_providers_cuda.so"
         ctypes.CDLL("libcuda.so.1")
         ctypes.CDLL(
             str(library.with_name("libonnxruntime_providers_shared.so")), ctypes.RTLD_GLOBAL
@@ -74,34 +73,56 @@ def _why_cuda_does_not_load() -> str:
 
 
 class Graph(Protocol):
-    def logits(self, contexts: Floats, candidates: Floats, owner: Indices) -> Floats:
-        """From context vectors, candidate vectors and each one's context, [rows, labels]."""
+    def logits(
+        self, contexts: Floats, candidates: Floats, owner: Indices, products: Floats | None = None
+    ) -> Floats:
+        """From context vectors, candidate vectors and each one's context, [rows, labels].
+
+        It may use the candidates' `products`, as `FirstProducts` gives them, to save some work.
+        """
 
 
 class TunedGraph:
-    def __init__(
-        self, graph: Path | bytes, provider: Provider = "cpu", exact_sums: bool = True
-    ) -> None:
-        self._run = open_session(graph, provider, exact_sums).run
+    def __init__(self, graph: Path | bytes, exact_sums: bool = True) -> None:
+        self._run = open_session(graph, "cpu", exact_sums).run
 
-    def logits(self, contexts: Floats, candidates: Floats, owner: Indices) -> Floats:
+    def logits(
+        self, contexts: Floats, candidates: Floats, owner: Indices, products: Floats | None = None
+    ) -> Floats:
         inputs = {"contexts": contexts, "candidates": candidates, "owner": owner}
         return self._run(["logit"], inputs)[0]  # type: ignore[no-any-return]
 
 
-class OneRequestGraph(TunedGraph):
-    def logits(self, contexts: Floats, candidates: Floats, owner: Indices) -> Floats:
-        """Takes the requests in turn."""
-        if len(contexts) == 1:
-            return self._run(["logit"], {"contexts": contexts, "candidates": candidates})[0]  # type: ignore[no-any-return]
-        ends = owner.searchsorted(np.arange(len(contexts) + 1)).tolist()
-        return np.concatenate(
-            [
-                self.logits(contexts[at : at + 1], candidates[start:end], owner)
-                for at, (start, end) in enumerate(pairwise(ends))
-                if start < end
-            ]
-        )
+class FirstProducts:
+    """The part of a graph for one request that needs no context."""
+
+    def __init__(self, graph: Path) -> None:
+        session = open_session(graph, exact_sums=False)
+        self._run, self.width = session.run, int(session.get_outputs()[0].shape[1])
+
+    def of(self, candidates: Floats) -> Floats:
+        return self._run(["products"], {"candidates": candidates})[0]  # type: ignore[no-any-return]
+
+
+class OneRequestGraph:
+    """It takes the requests of a tile in turn."""
+
+    def __init__(self, graph: Path, first: FirstProducts | None) -> None:
+        self._run, self._first = open_session(graph, exact_sums=False).run, first
+
+    def logits(
+        self, contexts: Floats, candidates: Floats, owner: Indices, products: Floats | None = None
+    ) -> Floats:
+        ends, found = owner.searchsorted(np.arange(len(contexts) + 1)).tolist(), []
+        for at, (start, end) in enumerate(pairwise(ends)):
+            if start < end:
+                inputs = {"contexts": contexts[at : at + 1], "candidates": candidates[start:end]}
+                if self._first and products is not None:
+                    inputs["products"] = products[start:end]
+                elif self._first:
+                    inputs["products"] = self._first.of(inputs["candidates"])
+                found += self._run(["logit"], inputs)
+        return found[0] if len(found) == 1 else np.concatenate(found)
 
 
 class GraphPair:
@@ -110,9 +131,11 @@ class GraphPair:
     def __init__(self, for_any: Graph, for_one: Graph) -> None:
         self._for_any, self._for_one = for_any, for_one
 
-    def logits(self, contexts: Floats, candidates: Floats, owner: Indices) -> Floats:
-        are_large = len(candidates) >= ONE_REQUEST_ROWS * len(contexts)
-        return (self._for_one if are_large else self._for_any).logits(contexts, candidates, owner)
+    def logits(
+        self, contexts: Floats, candidates: Floats, owner: Indices, products: Floats | None = None
+    ) -> Floats:
+        graph = self._for_one if len(owner) >= ONE_REQUEST_ROWS * len(contexts) else self._for_any
+        return graph.logits(contexts, candidates, owner, products)
 
 
 class GuardedGraph:
@@ -121,11 +144,13 @@ class GuardedGraph:
     def __init__(self, int8: Graph, envelope: Envelope, fp32: Graph) -> None:
         self._int8, self._envelope, self._fp32 = int8, envelope, fp32
 
-    def logits(self, contexts: Floats, candidates: Floats, owner: Indices) -> Floats:
+    def logits(
+        self, contexts: Floats, candidates: Floats, owner: Indices, products: Floats | None = None
+    ) -> Floats:
         beyond = self._envelope.beyond(contexts, candidates, owner)
         if beyond is not None and beyond.all():
             return self._fp32.logits(contexts, candidates, owner)
-        logits = self._int8.logits(contexts, candidates, owner)
+        logits = self._int8.logits(contexts, candidates, owner, products)
         if beyond is not None:
             logits[beyond] = self._fp32.logits(contexts, candidates[beyond], owner[beyond])
         return logits

@@ -11,14 +11,37 @@ from ..features.embedding import Embeddings
 from ..features.vocabulary import Vocabulary
 from ..native.cpu import has_int8_dot_product
 from . import format1
+from .device import DevicePredictor
 from .envelope import Envelope
-from .manifest import EMBEDDINGS, FOR_ONE_REQUEST, GRAPHS, Manifest, Pause, Precision, no_pause
+from .manifest import (
+    EMBEDDINGS,
+    FIRST_PRODUCTS,
+    FOR_ONE_REQUEST,
+    GRAPHS,
+    PLAIN_GRAPH,
+    Manifest,
+    Pause,
+    Precision,
+    no_pause,
+)
 from .predictor import Predictor
 from .probes import Probes
-from .runtime import Graph, GraphPair, GuardedGraph, OneRequestGraph, Provider, TunedGraph
+from .runtime import (
+    FirstProducts,
+    Graph,
+    GraphPair,
+    GuardedGraph,
+    OneRequestGraph,
+    Provider,
+    TunedGraph,
+    open_session,
+)
 
 ProviderChoice = Literal["auto", "cpu", "cuda"]
 PrecisionChoice = Literal["auto", "fp32", "int8"]
+_FEWEST_MULTIPLY_ADDS_FOR_CUDA = 500_000
+"""A core does so many for 100 candidates in about a millisecond. Below it, reading the request is
+most of the work, and a GPU's round trip is not repaid."""
 
 
 class ModelVersion:
@@ -43,8 +66,11 @@ class ModelVersion:
         """Why `auto` did not take a faster provider or precision."""
         choices = self._choices(provider, precision)
         for self.provider, self.precision in choices:
+            self._first: FirstProducts | None = None
             try:
-                self.predictor = self._predictor(self._graph())
+                self.predictor = (
+                    self._on_device() if self.provider == "cuda" else self._predictor(self._graph())
+                )
                 return
             except (ProviderError, BundleError) as error:
                 if (self.provider, self.precision) == choices[-1]:
@@ -65,9 +91,15 @@ class ModelVersion:
                 reason = self.manifest.int8["reason"]
                 raise BundleError(f"version {self.name} has no int8 graph: {reason}")
             return [("cpu", "int8")]
-        choices: list[tuple[Provider, Precision]] = [("cuda", "fp32")] * (provider != "cpu")
+        choices: list[tuple[Provider, Precision]] = []
         if provider == "cuda":
-            return choices
+            return [("cuda", "fp32")]
+        if provider == "auto":
+            share = self.manifest.int8.get("share_of_work", 1) if precision == "auto" else 1
+            if self.manifest.training["multiply_adds"] * share >= _FEWEST_MULTIPLY_ADDS_FOR_CUDA:
+                choices.append(("cuda", "fp32"))
+            else:
+                self.passed_over.append("the model is too small to gain from CUDA")
         if precision == "auto":
             if not has_int8:
                 self.passed_over.append(f"there is no int8 graph: {self.manifest.int8['reason']}")
@@ -79,6 +111,18 @@ class ModelVersion:
             else:
                 choices.append(("cpu", "int8"))
         return [*choices, ("cpu", "fp32")]
+
+    def _on_device(self) -> Predictor:
+        session, manifest = open_session(self.folder / PLAIN_GRAPH, "cuda"), self.manifest
+        predictor = DevicePredictor(
+            self._vocabulary,
+            self._embeddings,
+            session,
+            manifest.config.data.labels,
+            manifest.parents,
+        )
+        self._probes.replay(predictor, "fp32", "cuda", self._pause)
+        return predictor
 
     def _graph(self) -> Graph:
         manifest, graph = self.manifest, self._checked(self.precision)
@@ -94,22 +138,23 @@ class ModelVersion:
         return GuardedGraph(graph, Envelope(manifest.features, bounds), self._checked("fp32"))
 
     def _checked(self, precision: Precision) -> Graph:
+        self._pause()
+        file = self.folder / GRAPHS[precision]
         if precision == "int8" and self.manifest.format == 1:
             # Its probes hold what its exporter's CPU gave, saturated sums and all.
             with suppress(BundleError):
-                return self._probed(TunedGraph, GRAPHS[precision], precision, exact_sums=False)
-        graph = self._probed(TunedGraph, GRAPHS[precision], precision, self.manifest.saturates)
-        if self.provider == "cpu" and (self.folder / (name := FOR_ONE_REQUEST[precision])).exists():
-            return GraphPair(
-                graph, self._probed(OneRequestGraph, name, precision, exact_sums=False)
-            )
-        return graph
+                return self._probed(TunedGraph(file, exact_sums=False), precision)
+        graph = self._probed(TunedGraph(file, self.manifest.saturates), precision)
+        if not (file := self.folder / FOR_ONE_REQUEST[precision]).exists():
+            return graph
+        first = None
+        if precision in FIRST_PRODUCTS and (self.folder / FIRST_PRODUCTS[precision]).exists():
+            first = FirstProducts(self.folder / FIRST_PRODUCTS[precision])
+        pair = GraphPair(graph, self._probed(OneRequestGraph(file, first), precision))
+        self._first = self._first or first
+        return pair
 
-    def _probed(
-        self, kind: type[TunedGraph], name: str, precision: Precision, exact_sums: bool
-    ) -> Graph:
-        self._pause()
-        graph = kind(self.folder / name, self.provider, exact_sums)
+    def _probed(self, graph: Graph, precision: Precision) -> Graph:
         self._probes.replay(self._predictor(graph), precision, self.provider, self._pause)
         return graph
 
@@ -120,4 +165,5 @@ class ModelVersion:
             graph,
             self.manifest.config.data.labels,
             self.manifest.parents,
+            self._first,
         )

@@ -19,12 +19,20 @@ from typing import Any
 
 from numba.core import caching
 
-_SERVICE = Path(__file__).parents[1]
+_SERVICE, _SEALED = Path(__file__).parents[1], "sealed"
 
 
 def attach_cache(dispatcher: Any) -> None:
     if _folder_of(dispatcher.py_func):
         dispatcher._cache = _Cache(dispatcher.py_func)
+
+
+def seal() -> None:
+    """The service's kernels have been compiled ahead: use their folder even if it is read-only."""
+    if folder := _folder(_SERVICE):
+        (folder / _SEALED).touch()
+        for path in (folder, *folder.iterdir()):
+            path.chmod(path.stat().st_mode | 0o044)
 
 
 def _folder_of(function: Any) -> Path | None:
@@ -41,6 +49,8 @@ def _folder(package: Path) -> Path | None:
     for home in _homes(package):
         folder = home / f"kernels-{digest.hexdigest()[:20]}"
         with suppress(OSError):
+            if (folder / _SEALED).exists():
+                return folder
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
             return folder

@@ -1,7 +1,7 @@
 """`@kernel`: a Python loop, compiled when it is first called.
 
 A kernel allocates nothing and checks no bounds. Its caller sizes the arrays, and its docstring
-gives the shapes and the invariant that make it safe.
+gives the shapes and the invariant that make it safe. Other threads run meanwhile.
 """
 
 from collections.abc import Callable
@@ -23,6 +23,6 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def kernel(function: _Function) -> _Function:
     # Without the runtime's reference counts, an array passed between kernels costs nothing.
-    compiled = numba.njit(error_model="numpy", _nrt=False, forceinline=True)(function)
+    compiled = numba.njit(error_model="numpy", _nrt=False, nogil=True, forceinline=True)(function)
     attach_cache(compiled)
     return cast(_Function, compiled)

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..catalog.encoded import EncodedTables
+from ..cores import in_parallel
 from ..errors import ConfigError, DataError
 from ..feedback.counter import Counter
 from ..feedback.replay import Replayed, replayed
@@ -72,8 +73,11 @@ class _ScoredTable:
         self, also: Sequence[str] = (), counts: Replayed | None = None
     ) -> Iterator[tuple[RowBatch, Outputs]]:
         names, attach = [*also, *self._read], counts.cursor() if counts else None
-        for rows in self.table.batches(names, min(_BATCH_ROWS, self.table.batch_rows(len(names)))):
-            yield rows, self._predictor.predict(self._reader.read(attach(rows) if attach else rows))
+        batches = self.table.batches(names, min(_BATCH_ROWS, self.table.batch_rows(len(names))))
+        return in_parallel(
+            lambda rows: (rows, self._predictor.predict(self._reader.read(rows))),
+            map(attach, batches) if attach else batches,
+        )
 
 
 def score(

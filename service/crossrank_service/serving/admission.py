@@ -38,7 +38,7 @@ class Admission:
         self, settings: Settings, watcher: VersionWatcher, metrics: Metrics, log: RequestLog | None
     ) -> None:
         self._watcher, self.metrics, self.log = watcher, metrics, log
-        self.batcher = Batcher(settings.batch_wait_ms / 1000, watcher.tile_rows)
+        self.batcher = Batcher(settings.batch_wait_ms / 1000)
         self._max_queued = settings.max_queue_candidates
 
     def submit(
@@ -69,6 +69,8 @@ class Admission:
             job.scores = {label: [] for label in servable.predictor.labels}
             job.finish(job.read)
             return None
+        predictor = servable.predictor
+        batcher.tile_rows, batcher.is_off_loop = predictor.tile_rows, predictor.is_on_device
         batcher.submit(job)
         self.metrics.set_queued(batcher.queued)
         return job

@@ -2,13 +2,16 @@
 
 Scoring runs on the event loop, one tile a turn. An idle loop scores a request on its next turn;
 whatever arrives meanwhile forms the next tile. A thread would only add hand-overs, since there
-is one worker for each core.
+is one worker for each core. A GPU's tiles do go to a thread, so that the loop can read the next
+tile's requests while it works.
 """
 
 import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from time import perf_counter
 from typing import Protocol
 
@@ -23,6 +26,7 @@ _MOST_TURNS_GIVEN = 32
 Predict = Callable[[FeatureBatch], Outputs]
 Scores = dict[str, list[float]]
 """`Outputs`, as an answer needs them."""
+_Done = asyncio.Future[Outputs] | None
 
 
 class Job(Protocol):
@@ -44,16 +48,22 @@ class Job(Protocol):
     def fail(self, error: CrossrankError) -> None: ...
 
 
+def _predict(jobs: list[Job], parts: list[FeatureBatch]) -> Outputs:
+    return jobs[0].predict(concatenate(parts))
+
+
 class Batcher:
     def __init__(self, wait_seconds: float = 0, tile_rows: int = TILE_ROWS) -> None:
         self.queued = 0
         """Candidates that wait to be scored."""
         self._jobs: deque[Job] = deque()
-        self._wait_seconds, self._tile_rows = wait_seconds, tile_rows
+        self._wait_seconds, self.tile_rows = wait_seconds, tile_rows
         self._loop = asyncio.get_running_loop()
         self._turn: asyncio.Handle | None = None
         self._waiting = self._making_way = False
         self._turns_given = 0
+        self.is_off_loop = False
+        self._thread = ThreadPoolExecutor(1, "device")
 
     def submit(self, job: Job) -> None:
         self._jobs.append(job)
@@ -62,7 +72,7 @@ class Batcher:
             self._schedule()
 
     def _schedule(self) -> None:
-        if self._wait_seconds and self.queued < self._tile_rows:
+        if self._wait_seconds and self.queued < self.tile_rows:
             if not self._waiting:
                 self._turn = self._loop.call_later(self._wait_seconds, self._take_turn)
                 self._waiting = True
@@ -83,16 +93,25 @@ class Batcher:
             self._turn = self._loop.call_soon(self._take_turn)
             return
         now = perf_counter()
+        jobs, parts = self._fill_tile(now)
+        if jobs and self.is_off_loop:  # `_turn` stays set meanwhile, so no other begins
+            scoring = self._loop.run_in_executor(self._thread, _predict, jobs, parts)
+            scoring.add_done_callback(partial(self._end_turn, jobs, parts, now))
+        else:
+            self._end_turn(jobs, parts, now, None)
+
+    def _end_turn(
+        self, jobs: list[Job], parts: list[FeatureBatch], began: float, done: _Done
+    ) -> None:
         try:
-            jobs, parts = self._fill_tile(now)
             if jobs:
-                self._score(jobs, parts, now)
+                self._score(jobs, parts, began, done)
         finally:
             self._turn = self._loop.call_soon(self._take_turn) if self._jobs else None
 
     def _fill_tile(self, now: float) -> tuple[list[Job], list[FeatureBatch]]:
         """Take whole small jobs, and a tile's worth of a large one, from the front."""
-        queue, tile_rows = self._jobs, self._tile_rows
+        queue, tile_rows = self._jobs, self.tile_rows
         jobs: list[Job] = []
         parts: list[FeatureBatch] = []
         rows, predict = 0, queue[0].predict
@@ -110,11 +129,12 @@ class Batcher:
             rows += size
         return jobs, parts
 
-    def _score(self, jobs: list[Job], parts: list[FeatureBatch], began: float) -> None:
+    def _score(
+        self, jobs: list[Job], parts: list[FeatureBatch], began: float, done: _Done = None
+    ) -> None:
         try:
-            outputs = [
-                (name, each.tolist()) for name, each in jobs[0].predict(concatenate(parts)).items()
-            ]
+            found = done.result() if done else _predict(jobs, parts)
+            outputs = [(name, each.tolist()) for name, each in found.items()]
             if not all(sum(scores) >= 0 for _, scores in outputs):
                 raise ScoringError("a probability is not finite")
         except Exception as error:

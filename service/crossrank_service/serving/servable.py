@@ -14,6 +14,7 @@ from ..feedback.events import EventReader
 from ..feedback.store import Post
 from ..inputs import tensors
 from ..inputs.requests import NO_LIMIT, RequestReader
+from ..model import predictor
 from ..model.directory import ModelDirectory
 from ..model.version import ModelVersion
 
@@ -61,6 +62,7 @@ class Servable:
             tile = concatenate([batch, batch]).take(slice(1))
             self.predictor.predict_tile(tile, np.zeros((2, len(features))))
         self.reader.from_python({"candidates": [{}]})
+        predictor.compile_kernels()
         tensors.compile_kernels()
         if with_events:
             body = b'{"request_id": 0, "event": "shown", "candidates": [{}, {}]}'

@@ -17,7 +17,7 @@ from ..errors import CrossrankError
 from ..features.batch import FeatureBatch
 from ..model.directory import ModelDirectory
 from ..model.manifest import Pause, no_pause
-from ..model.predictor import TILE_ROWS, Outputs
+from ..model.predictor import Outputs
 from ..model.version import ModelVersion
 from . import log_lines
 from .batcher import Predict
@@ -28,7 +28,6 @@ from .servable import Servable
 from .settings import Settings
 
 _POLL_SECONDS = 0.2
-_CUDA_TILE_ROWS = 4096
 
 
 class InService(NamedTuple):
@@ -66,8 +65,6 @@ class VersionWatcher:
             log("waiting for a first version", model=settings.model)
         else:
             self._start()
-        on_cuda = self.in_service and self.in_service.servable.version.provider == "cuda"
-        self.tile_rows = _CUDA_TILE_ROWS if on_cuda else TILE_ROWS
 
     def _start(self) -> None:
         try:

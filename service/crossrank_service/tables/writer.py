@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from ..cores import in_parallel
 from ..errors import DataError
 from .arrays import JSON, as_json, as_text, contents, holds, is_numeric, offsets_of
 
@@ -64,14 +65,16 @@ def _write_parquet(path: Path, batches: _Batches, zipped: bool) -> None:
 
 
 def _write_text(path: Path, batches: _Batches, zipped: bool, delimiter: str | None) -> None:
+    def lines(numbered: tuple[int, dict[str, pa.Array]]) -> list[bytes]:
+        index, batch = numbered
+        if delimiter is None:
+            return [_json_lines(batch)]
+        header = [[pa.array([name]) for name in batch]] * (index == 0)
+        return [_delimited_lines(each, delimiter) for each in (*header, batch.values())]
+
     with path.open("wb") as raw, gzip.GzipFile("", "wb", 1, raw) if zipped else raw as file:
-        for index, batch in enumerate(batches):
-            if delimiter is None:
-                file.write(_json_lines(batch))
-                continue
-            if index == 0:
-                file.write(_delimited_lines([pa.array([name]) for name in batch], delimiter))
-            file.write(_delimited_lines(batch.values(), delimiter))
+        for parts in in_parallel(lines, enumerate(batches)):
+            file.writelines(parts)
 
 
 def _delimited_lines(columns: Iterable[pa.Array], delimiter: str) -> bytes:

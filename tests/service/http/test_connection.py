@@ -48,18 +48,18 @@ def test_a_client_that_reads_late_gets_each_answer_once(server):
 
 
 def test_a_request_may_come_byte_by_byte_in_chunks_or_with_an_offer_to_upgrade(server):
-    expected = server.rank(json.loads(SMALL))
+    expected = server.rank(json.loads(SMALL))["results"]
     chunked = b"POST /rank?x=1 HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
     chunked += b"".join(b"1\r\n%c\r\n" % byte for byte in SMALL) + b"0\r\n\r\n"
     with Wire(server) as wire:
         for byte in chunked:
             wire.send(bytes([byte]))
-        assert wire.response()[2] == expected
+        assert wire.response()[2]["results"] == expected
         wire.send(Wire.request(SMALL, "Connection: Upgrade", "Upgrade: h2c"))
-        assert wire.response()[2] == expected
+        assert wire.response()[2]["results"] == expected
         wire.send(Wire.request(b"", "Expect: 100-continue", length=len(SMALL)))
         assert wire.response()[0] == 100
-        assert wire.send(SMALL).response()[2] == expected
+        assert wire.send(SMALL).response()[2]["results"] == expected
 
 
 @pytest.mark.parametrize(

@@ -25,8 +25,13 @@ _WORTHWHILE_GAIN, _NEAR, _FAR = 0.0005, 0.01, 0.1
 _MOST_MADE_UP, _MADE_UP_A_ROW, _CHECKED_ROWS = 200_000, 20, 10_000
 
 
-def taught(trials: Sequence[Run], train: Spool, valid: Examples, group: ProcessGroup) -> Run:
-    """A student of the same shape as the `trials`, or else the best of them."""
+def taught(
+    trials: Sequence[Run], train: Spool, valid: Examples, judged: Examples, group: ProcessGroup
+) -> Run:
+    """A student of the same shape as the `trials`, or else the best of them.
+
+    `judged` are the validation rows as the trials' losses were measured on them.
+    """
     alone = min(trials, key=lambda each: each.loss)
     config, features = alone.model.config, alone.model.vocabulary.features
     cells = len(train) * len(features)
@@ -49,7 +54,7 @@ def taught(trials: Sequence[Run], train: Spool, valid: Examples, group: ProcessG
 
     say("a blend with other models does better; training again, with it as the teacher")
     student = _student(alone, committee, train, group)
-    loss = group.agreed(calibrated_loss(logits_of(student, valid.codes), valid))
+    loss = group.agreed(calibrated_loss(logits_of(student, judged.codes), judged))
     # The validation rows chose `alone`, and so flatter it; a small log's cannot overrule the folds.
     allowed = alone.loss * (1 + (_FAR if cross_validates else _WORTHWHILE_GAIN))
     return replace(alone, model=student, loss=loss) if loss < allowed else alone
