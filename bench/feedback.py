@@ -223,7 +223,7 @@ def event_rates(workload):
             with Server.crossrank(model, *flags) as server:
                 for number, (title, (events, size, results)) in enumerate(shapes.items()):
                     # More than can be sent in the time, so that no event is a repeat.
-                    posts = min(2_500_000 // (events * size), 40_000)
+                    posts = min(2_500_000 // (events * size), 100_000)
                     made = impressions(number * 10**7, posts * events, size, results)
                     bodies = write_bodies(
                         "events", [[next(made) for _ in range(events)] for _ in range(posts)]

@@ -1,7 +1,6 @@
-"""A model's scores on other CPUs than this one, under emulation."""
+"""A model's fast graphs on other CPUs than this one, under emulation."""
 
 import argparse
-import json
 import shlex
 import subprocess
 from pathlib import Path
@@ -9,44 +8,45 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-import crossrank
-from crossrank_export.graphs.limits import moves
+from crossrank_export.graphs.tuned import tuned_inputs
+from crossrank_service.inputs.columns import ColumnReader
 
 from .rig import hardware, print_table
-from .workload import requests_for
+from .workload import Workload
 
-_SCORE = """
-import json, sys
-import numpy as np
-from crossrank import Ranker
-ranker = Ranker.load(sys.argv[1])
-answers = (ranker.rank(**each)["results"] for each in json.load(open(sys.argv[2])))
-in_order = (sorted(each, key=lambda result: result["index"]) for each in answers)
-np.save(sys.argv[3], [result["probability"] for each in in_order for result in each])
-print(ranker.precision)
+_ROWS = 2000
+_RUN = """
+import sys
+import numpy as np, onnxruntime as ort
+version, folder = sys.argv[1:]
+def run(name, **inputs):
+    return ort.InferenceSession(f"{version}/{name}.onnx").run(None, inputs)[0]
+x = dict(np.load(f"{folder}/inputs.npz"))
+own = {"candidates": x["candidates"]}
+products = run("first-products-int8", **own)
+one = run("tuned-int8-one", contexts=x["contexts"][:1], products=products, **own)
+np.save(f"{folder}/logits", [run("tuned-int8", **x), one])
 """
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("data", help="rows from which to make requests")
+    parser.add_argument("criteo", type=Path)
     parser.add_argument("pythons", nargs="+", help="commands; the others are set against the first")
     options = parser.parse_args()
-    version = crossrank.Ranker.load(options.model)._servable.version
-    requests = [
-        each for size in (10, 100) for each in requests_for(version, options.data, size)[:30]
-    ]
-    found, rows = [], []
+    workload, found, rows = Workload(options.criteo), [], []
+    version, predictor = workload.opened, workload.opened.predictor
+    batch = ColumnReader(version.manifest.signature).read(workload.rows("test"))
+    x0 = predictor.embeddings.vectors(predictor.vocabulary.codes(batch.take(slice(_ROWS))))
     with TemporaryDirectory() as folder:
-        (bodies := Path(folder, "requests.json")).write_text(json.dumps(requests))
+        width = sum(each.dim for each in workload.features if each.context)
+        np.savez(f"{folder}/inputs", **tuned_inputs(x0, width))
         for python in options.pythons:
-            command = [*shlex.split(python), "-c", _SCORE, options.model, bodies, f"{folder}/out"]
-            precision = subprocess.check_output(command, text=True).strip()
-            found.append(np.load(f"{folder}/out.npy")[None])
-            rows.append([python, precision, f"{moves(found[0], found[-1]).max():.1g}"])
-    print_table(["Python", "`auto` takes", "The logit differs by at most"], rows)
-    print(f"{found[0].size:,} candidates; {hardware()}")
+            subprocess.run([*shlex.split(python), "-c", _RUN, version.folder, folder], check=True)
+            found.append(np.load(f"{folder}/logits.npy"))
+            rows.append([python, f"{np.abs(found[-1] - found[0]).max():.1g}"])
+    print_table(["Python", "The logit differs by at most"], rows)
+    print(hardware())
 
 
 if __name__ == "__main__":

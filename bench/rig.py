@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.error
 import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -124,8 +125,9 @@ class Server:
         command = ["wrk", *options, "-s", BENCH / "requests.lua", self.url + path, "--", bodies]
         with self.running():
             output = subprocess.run(command, capture_output=True, check=True).stdout
-            with bodies.open("rb") as lines:
-                self.ask(path, lines.readline())  # waits for the work that wrk left behind
+            # This waits for the work that wrk left behind. Now and then mosec lets it time out.
+            with bodies.open("rb") as lines, suppress(urllib.error.HTTPError):
+                self.ask(path, lines.readline())
         return json.loads(output.splitlines()[-1])
 
     def __enter__(self):

@@ -147,7 +147,9 @@ def row(title, found, key="rate", ours="crossrank"):
     best = (max if key == "rate" else min)(peers.values())
     show = "{:,.0f}".format if key == "rate" else "{:.2f}".format
     cells = [show(peers[name]) if name in peers else "" for name in _PEERS]
-    return [title, *cells, show(found[ours][key]), f"**{found[ours][key] / best:.2f}x**"]
+    line = [title, *cells, show(found[ours][key]), f"**{found[ours][key] / best:.2f}x**"]
+    print(*line, flush=True)
+    return line
 
 
 def plot(curves, path):
@@ -168,7 +170,7 @@ def plot(curves, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--criteo", type=Path, help="a folder with train, valid and test .tsv.gz")
-    parser.add_argument("--seconds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     workload, rows = Workload(options.criteo), []

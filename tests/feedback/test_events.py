@@ -67,6 +67,7 @@ def test_what_the_log_holds_is_not_counted_again(counted, ranker, end):
     row = pd.read_parquet(counted / "week.parquet").query("click == 1").iloc[-1]
     before = counts_in(ranker, row["ad_id"], end + 60)
     ranker.feedback(event("old", "shown", [row["ad_id"]], end - 100))
+    ranker.feedback(event("older", "shown", [row["ad_id"]], "1969-12-31"))
     late_click = event(int(row["request_id"]), "click", [row["ad_id"]], end + 30)
     late_click["context"]["user_id"] = row["user_id"]
     ranker.feedback(late_click)

@@ -26,7 +26,7 @@ from .worst_case import at_the_edge, extremes, fit_envelope
 _FITTED_ROWS, _CHECKED_ROWS, _UNUSUAL_ROWS, _MOST_FLOATS = 4000, 40_000, 3000, 8_000_000
 _FOR_CUTS, _FOR_BOTH = 0.7, 0.82
 """Of the limit on the logit. The rest is the margin for rows that no one has seen."""
-_ROUNDS, _CHECKS, _WORTHWHILE = 6, 6, 0.9
+_ROUNDS, _WORTHWHILE = 6, 0.9
 _INT8_WORK, _INT8_PASS = 0.5, 8
 """In multiply-adds: for each of a product's, and for each value that goes in or comes out."""
 
@@ -66,16 +66,17 @@ def fast_graph(traced: Node, model: Trained, exact: Graph, valid: Examples) -> F
     choices = list(search.choices(traced))
     full_work = _work(choices[0]._replace(int8={}), width)
     cost: Cost = {"reason": "the model is too small to gain from it"}
-    allowed, checks = _FOR_BOTH * LIMITS["logit_p99"], 0
+    allowed = _FOR_BOTH * LIMITS["logit_p99"]
     for work, at in sorted((_work(each, width), at) for at, each in enumerate(choices)):
-        if work > _WORTHWHILE * full_work or checks == _CHECKS:
+        if work > _WORTHWHILE * full_work:
             break
         choice = choices[at]
         graph = _opened(choice.logit, width, choice.int8)
         if not (error := search.error(graph)) <= allowed:
-            cost = cost if checks else {"reason": f"logit_p99 is {error:.2g}, too near its limit"}
+            if "logit_p99" not in cost:
+                cost = {"reason": f"logit_p99 is {error:.2g}, too near its limit"}
             continue
-        found, checks = check.cost(graph), checks + 1
+        found = check.cost(graph)
         over = [
             f"{name} is {found[name]:.2g}" for name in LIMITS if not found[name] <= LIMITS[name]
         ]
@@ -149,7 +150,8 @@ class _Search:
         """Ever more deeply cut. The error grows about as the root of the price of work."""
         layers, width = Layers(traced), self._model.context_width
         target = _FOR_CUTS * LIMITS["logit_p99"]
-        price = target**2 / 8 / sum(f.numel() for each in layers.products for f in each.factors)
+        # The first cut is slight, for a check on few rows, whose AUC any change moves by chance.
+        price = target**2 / 100 / sum(f.numel() for each in layers.products for f in each.factors)
 
         def shapes() -> list[str]:
             sizes = ([*map(len, each.factors), each.width] for each in layers.products)
@@ -167,4 +169,4 @@ class _Search:
             error = self.error(_opened(simplify(layers.node()), width, {}))
             if not error < 0.9 * target:
                 return
-            price *= min((target / max(error, 1e-9)) ** 1.8, 8)
+            price *= min((target / max(error, 1e-9)) ** 1.8, 12)

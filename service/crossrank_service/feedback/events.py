@@ -222,11 +222,12 @@ class _Reading:
         if not (clock := signature.clock):
             return received
         keys, latest = given[clock.name], received + zone_margin(clock)
-        times = np.where(keys > MISSING, key_numbers(keys), received)
+        is_undated = (keys == ABSENT) | (keys == MISSING)
+        times = np.where(is_undated, received, key_numbers(keys))
         if not self._stored and len(times):
-            if signature.counting and not clock.timezone and keys.min() <= MISSING:
+            if signature.counting and not clock.timezone and is_undated.any():
                 raise RequestError(
-                    f"{self._place(self._event_of[keys.argmin()], 'context')}.{clock.name}: the "
+                    f"{self._place(self._event_of[is_undated.argmax()], 'context')}.{clock.name}: the "
                     "event's time is needed, as the model's log names no time zone"
                 )
             if (ahead := times - latest).max() > _CLOCK_ERROR:

@@ -19,13 +19,13 @@ import pyarrow as pa
 
 from ..errors import DataError
 from ..features.feature import Feature
-from ..features.values import number, plain_value, spell
+from ..features.values import UnreadableError, number, plain_value, spell
 from ..inputs.request_types import REQUEST_ID
 from ..segments import whole_lines
 from ..tables.writer import write_table
 from .events import zone_margin
 from .logged import Logged
-from .outcomes import Outcomes
+from .outcomes import Outcomes, id_text
 from .store import Store
 
 _BATCH_ROWS = 16_384
@@ -151,7 +151,9 @@ class _Joiner:
             top = spell(feature.serve_as)
             if _POSITION.fullmatch(feature.name) and top.isdigit():
                 row[feature.name] = int(top) + position
-        row |= given
+        for name, value in given.items():
+            with suppress(UnreadableError):  # no model has had to read it
+                row[name] = plain_value(self._features[name], value)
         row["served_position"] = position
 
     def _columns(self, rows: list[_Row]) -> dict[str, pa.Array]:
@@ -168,13 +170,13 @@ class _Joiner:
         if self._time not in columns:
             columns[self._time] = _timestamps(values("served_at"), "UTC")
         if self._group not in columns:
-            groups = [row.get(self._group) or row[REQUEST_ID] for row in rows]
-            columns[self._group] = pa.array(list(map(spell, groups)), pa.string())
+            groups = [id_text(row.get(self._group)) or row[REQUEST_ID] for row in rows]
+            columns[self._group] = pa.array(groups, pa.string())
         if not any(_POSITION.fullmatch(each.name) for each in self._fixed):
             columns[self._free("position")] = pa.array(values("served_position"), pa.int32())
         columns |= {name: pa.repeat(1, len(rows)) for name in newest.counted_once}
         for name in (REQUEST_ID, "served_version", "served_id"):
-            columns[name] = _typed(values(name), Feature(name=name, type="category"))
+            columns[name] = pa.array(list(map(id_text, values(name))), pa.string())
         by_label = [f"served_probability_{name}" for name in self._labels if len(self._labels) > 1]
         for name in ("served_probability", *by_label):
             columns[name] = pa.array(values(name), pa.float64())

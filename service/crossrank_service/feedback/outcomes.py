@@ -9,7 +9,6 @@ import msgspec
 import numpy as np
 
 from ..features.counted import SHOWN
-from ..features.values import spell
 from ..inputs.request_types import MAX_REQUEST_ID
 from ..native.kernel import Doubles, Ints
 from ..segments import ROTATION_SECONDS
@@ -32,9 +31,14 @@ class Found(NamedTuple):
     """By row, the values that its impression gave."""
 
 
+def id_text(sent: Any) -> str | None:
+    """The same for 7, 7.0 and "7"."""
+    return None if sent is None else str(sent).strip().removesuffix(".0")
+
+
 def _key(request: str, name: Any) -> int:
     """A candidate is named by its id, or else by a tuple of its index."""
-    return hash((request, name if type(name) is tuple else spell(name).strip().removesuffix(".0")))
+    return hash((request, name if type(name) is tuple else id_text(name)))
 
 
 class Outcomes:

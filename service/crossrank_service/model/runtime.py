@@ -113,14 +113,14 @@ class OneRequestGraph:
     def logits(
         self, contexts: Floats, candidates: Floats, owner: Indices, products: Floats | None = None
     ) -> Floats:
+        if self._first and products is None:
+            products = self._first.of(candidates)
         ends, found = owner.searchsorted(np.arange(len(contexts) + 1)).tolist(), []
         for at, (start, end) in enumerate(pairwise(ends)):
             if start < end:
                 inputs = {"contexts": contexts[at : at + 1], "candidates": candidates[start:end]}
-                if self._first and products is not None:
+                if products is not None:
                     inputs["products"] = products[start:end]
-                elif self._first:
-                    inputs["products"] = self._first.of(inputs["candidates"])
                 found += self._run(["logit"], inputs)
         return found[0] if len(found) == 1 else np.concatenate(found)
 
