@@ -227,8 +227,8 @@ class _Reading:
         if not self._stored and len(times):
             if signature.counting and not clock.timezone and is_undated.any():
                 raise RequestError(
-                    f"{self._place(self._event_of[is_undated.argmax()], 'context')}.{clock.name}: the "
-                    "event's time is needed, as the model's log names no time zone"
+                    f"{self._place(self._event_of[is_undated.argmax()], 'context')}.{clock.name}: "
+                    "the event's time is needed, as the model's log names no time zone"
                 )
             if (ahead := times - latest).max() > _CLOCK_ERROR:
                 raise RequestError(
