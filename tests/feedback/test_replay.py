@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 import crossrank
+from crossrank_export.dataset.synthetic import CONFIG
 from crossrank_export.preparation import prepare
 from crossrank_service.catalog.builder import NO_SOURCES
 from crossrank_service.errors import ConfigError, DataError
 from crossrank_service.feedback.sorting import Sorter
-from tests.harness import run
 
 START, HALF_LIVES = 1.7e9, {"1h": 3600, "1d": 86_400, "1w": 604_800}
 QUICK = {"train": {"trials": 1, "max_epochs": 4}}
@@ -163,29 +163,27 @@ def test_the_sorter_sorts_more_than_its_memory():
     assert np.array_equal(found[np.argsort(found["row"])], records)
 
 
-def test_counts_know_new_ads_and_without_them_the_model_is_still_right(counted, tmp_path):
-    flags = [
-        "--label",
-        "click",
-        "--item",
-        "ad_id",
-        "--user",
-        "user_id",
-        "--time",
-        "shown_at",
-        "--group",
-        "request_id",
-    ]
-    (tmp_path / "quick.toml").write_text("[train]\ntrials = 1")
-    flags += ["--config", tmp_path / "quick.toml", "--out", tmp_path / "plain"]
-    assert "--counts" in run("train", counted / "week.parquet", *flags).stderr
-    later = pd.read_parquet(counted / "later.parquet")
-    plain, fed = (
-        crossrank.evaluate(each, later) for each in (tmp_path / "plain", counted / "model")
-    )
-    # The logged position already tells most of what an ad's counts can, as better ads go higher.
-    assert fed["logloss"] < plain["logloss"] - 0.001
-    names = crossrank.Ranker.load(counted / "model")._servable.signature.counted
-    unfed = crossrank.evaluate(counted / "model", later.assign(**dict.fromkeys(names, np.nan)))
+@pytest.mark.parametrize(
+    ("ignored", "gain", "unfed_loss"),
+    # Better ads go higher, so a logged position tells most of what their counts can. The model
+    # shares the credit between the two, and with the counts gone it trails one that never had them.
+    [(["position"], 0.01, 1.005), ([], 0.001, 1.015)],
+    ids=["without a position", "with a position"],
+)
+def test_counts_know_new_ads_and_without_them_the_model_stays_calibrated(
+    counted, tmp_path, capsys, ignored, gain, unfed_loss
+):
+    config = CONFIG | {"features": {}, "train": {"trials": 1}}
+    roles = {"user": "user_id", "time": "shown_at", "ignore": ignored}
+    later, found = pd.read_parquet(counted / "later.parquet"), []
+    for counts in (False, True):
+        model = tmp_path / str(counts)
+        crossrank.train(counted / "week.parquet", model, config=config, counts=counts, **roles)
+        assert ("--counts" in capsys.readouterr().err) != counts
+        found.append(crossrank.evaluate(model, later))
+    plain, fed = found
+    assert fed["logloss"] < plain["logloss"] - gain
+    names = crossrank.Ranker.load(model)._servable.signature.counted
+    unfed = crossrank.evaluate(model, later.assign(**dict.fromkeys(names, np.nan)))
     assert unfed["calibration"] == pytest.approx(1, abs=0.1)
-    assert unfed["logloss"] < plain["logloss"] * 1.005
+    assert unfed["logloss"] < plain["logloss"] * unfed_loss
