@@ -26,9 +26,12 @@ def cut(layers: Layers, x0: Tensor, context_width: int, price: float) -> None:
         return layer.width - (1 - _CONTEXT_SHARE) * context_width * (layer in layers.of_x0)
 
     statistics = _Statistics(layers, x0)
+    # `rewrite._project` puts the logit's column beside those of the last cross layer.
+    last_cross = [each for each in layers.products if each in layers.of_x0][-1:]
     for layer in layers.products:
         if layer.width > _LANES:
-            _cut_rank(layer, sum(map(size, layer.args)), size(layer), statistics, price)
+            spare = int(layer in last_cross and layers.all[-1].width == 1)
+            _cut_rank(layer, sum(map(size, layer.args)), size(layer), spare, statistics, price)
     for units in reversed(layers.units):
         cost = _PASS * len(units.members) + sum(
             each.factors[0].shape[1] for each, _ in units.readers
@@ -65,14 +68,14 @@ def _covariance(x: Tensor) -> Tensor:
     return covariance
 
 
-def _kept(worth: Tensor, price: float) -> int:
-    """How many to keep, in whole lanes, of things in order that each cost `price`."""
-    sizes = torch.arange(_LANES, len(worth) + _LANES, _LANES).clamp(max=len(worth))
+def _kept(worth: Tensor, price: float, spare: int = 0) -> int:
+    """How many to keep, of things in order that each cost `price`: whole lanes, less `spare`."""
+    sizes = torch.arange(_LANES - spare, len(worth) + _LANES, _LANES).clamp(max=len(worth))
     return int(sizes[(worth.cumsum(0)[sizes - 1] - price * sizes).argmax()])
 
 
 def _cut_rank(
-    layer: Layer, inputs: float, outputs: float, statistics: _Statistics, price: float
+    layer: Layer, inputs: float, outputs: float, spare: int, statistics: _Statistics, price: float
 ) -> None:
     """An SVD that is weighted on both sides, at the layer's narrowest value."""
     x, matrix = statistics.inputs(layer), layer.matrix
@@ -82,7 +85,7 @@ def _cut_rank(
     root = torch.linalg.cholesky(_covariance(x @ first))
     worth, turn = torch.linalg.eigh(root.T @ statistics.sensitivity(layer, rest) @ root)
     worth, turn, cost = worth.flip(0), turn.flip(1), inputs + outputs + _PASS
-    rank = _kept(worth, price * cost)
+    rank = _kept(worth, price * cost, spare)
     layer.factors = [matrix]
     if worth[rank:].sum() + price * cost * rank < price * inputs * outputs:
         down = torch.linalg.solve_triangular(root.T, turn[:, :rank], upper=True).float()

@@ -9,6 +9,9 @@ import numpy as np
 
 from .trace import Array, Node, terms_of, walk
 
+_WIDEST_MERGED = 255
+"""To copy a wider product's columns back out costs more than merging it saves."""
+
 
 def simplify(root: Node) -> Node:
     new: dict[Node, Node] = {}
@@ -27,7 +30,8 @@ def _with_siblings_merged(root: Node) -> Node:
     """Products that read one value become one, which goes through that value once."""
     siblings: dict[Node, list[Node]] = {}
     for node in walk(root):
-        if node.op == "linear" and (node.args[0].op == "input" or terms_of(node.args[0])):
+        is_narrow = node.op == "linear" and node.width <= _WIDEST_MERGED
+        if is_narrow and (node.args[0].op == "input" or terms_of(node.args[0])):
             siblings.setdefault(node.args[0], []).append(node)
     # A product that multiplies x0 is as wide as it, and is split as it is.
     for term in {term for node in walk(root) for term in terms_of(node)}:

@@ -26,21 +26,29 @@ def sorted_index(keys: Ints) -> tuple[Ints, Indices]:
 
 
 @kernel
-def _first_guess(key: int, buckets: Indices, size: int) -> int:
+def _bucket(key: int, size: int) -> int:
     """In bounds for any hash, as those have 62 bits, and for the keys that stand for no value."""
-    return buckets[(max(key - 2, 0) >> 31) * (_BUCKETS_PER_KEY * size + 1) >> 31]  # type: ignore[no-any-return]
+    return (max(key - 2, 0) >> 31) * (_BUCKETS_PER_KEY * size + 1) >> 31
 
 
 @kernel
-def prefetch_key(key: int, keys: Ints, buckets: Indices, size: int) -> None:
-    """Fetch what `find` will read. In a loop of its own, the cache misses overlap."""
-    prefetch(address(keys) + 8 * _first_guess(key, buckets, size))
+def prefetch_bucket(key: int, buckets: Indices, size: int) -> None:
+    """Fetch what `prefetch_key` will read. With a loop for each step, the cache misses overlap."""
+    prefetch(address(buckets) + 4 * _bucket(key, size))
+
+
+@kernel
+def prefetch_key(key: int, keys: Ints, buckets: Indices, size: int) -> int:
+    """Fetch what `find` will read, and return where that is."""
+    at: int = buckets[_bucket(key, size)]
+    prefetch(address(keys) + 8 * at)
+    return at
 
 
 @kernel
 def find(key: int, keys: Ints, buckets: Indices, size: int) -> int:
     """The place of `key`, or -1. The arrays begin with a `sorted_index` of `size` keys."""
-    at = _first_guess(key, buckets, size)
+    at: int = buckets[_bucket(key, size)]
     at += keys[at] < key  # without a branch: this is the step that would be mispredicted
     while keys[at] < key:
         at += 1

@@ -25,10 +25,12 @@ from ..native.kernel import Floats, Indices, Ints, kernel
 from ..native.memory import float_of
 from .batch import FeatureBatch, count_tokens
 from .feature import Feature
-from .index import bucket_count, find, prefetch_key, sorted_index
+from .index import bucket_count, find, prefetch_bucket, prefetch_key, sorted_index
 from .keys import ABSENT, CATEGORY, KINDS, MISSING, NUMBER, VECTOR, key_number, key_span
 
 NO_ROW, MISSING_ROW, UNKNOWN_ROW, FIRST_ROW = -1, 0, 1, 2
+_CACHED_KEYS = 256
+"""A vocabulary no larger stays in the CPU's cache unaided."""
 _FARTHEST = 8.0
 """A vector's element counts as no more than this many standard deviations from its centre."""
 # A feature's row of the plan. The last two say where its part of each array starts.
@@ -96,10 +98,14 @@ def _look_up(
     do. `rows` has room for every token that `keys` names; the number used is returned."""
     used = 0
     for feature in range(len(plan)):
+        buckets = all_buckets[plan[feature, _FIRST_BUCKET] :]
+        for row in range(len(keys) if plan[feature, _SIZE] > _CACHED_KEYS else 0):
+            prefetch_bucket(keys[row, feature], buckets, plan[feature, _SIZE])
+    for feature in range(len(plan)):
         kind, size = plan[feature, _KIND], plan[feature, _SIZE]
         known = all_known[plan[feature, _FIRST_KEY] :]
         buckets = all_buckets[plan[feature, _FIRST_BUCKET] :]
-        for row in range(len(keys) if kind == CATEGORY else 0):
+        for row in range(len(keys) if kind == CATEGORY and size > _CACHED_KEYS else 0):
             prefetch_key(keys[row, feature], known, buckets, size)
         for row in range(len(keys)):
             key, share = keys[row, feature], 0.0

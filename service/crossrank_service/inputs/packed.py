@@ -13,7 +13,7 @@ import numpy as np
 
 from ..features.batch import NO_TOKENS
 from ..features.feature import Feature
-from ..features.hashing import hash_bytes, hash_text
+from ..features.hashing import hash_bytes
 from ..features.keys import (
     DEFERRED,
     KIND,
@@ -37,7 +37,7 @@ from ..features.keys import (
 from ..features.unicode import PADDING
 from ..features.values import LARGEST_ELEMENT, MAX_BAG_BYTES, Canonical, UnreadableError, canonical
 from ..native.kernel import Indices, Ints, kernel
-from ..native.memory import SCRATCH_BYTES, address, float_of, scratch_bytes
+from ..native.memory import SCRATCH_BYTES, address, float_of, scratch_bytes, word_at
 from ..tables.cells import json_value
 from .msgpack import ARRAY, FLOAT, INT, MAP, STRING, read, skip, spell
 from .resolution import Given
@@ -132,6 +132,17 @@ def _read_column(
 
 
 @kernel
+def _name_key(at: int, size: int) -> int:
+    """A name of up to 7 bytes is its own key, which spares a hash a value. 8 bytes are read."""
+    return ~(word_at(at) & (1 << 8 * size) - 1) if size < 8 else hash_bytes(at, at + size)
+
+
+@kernel
+def _key_of_name(padded: bytes, size: int) -> int:
+    return _name_key(address(padded), size)
+
+
+@kernel
 def _read_request(
     packed: bytearray,
     cells: Ints,
@@ -144,7 +155,7 @@ def _read_request(
 ) -> int:
     """`packed` is `[context, candidates, PADDING]`; `cells` is as for `Given`, and all `ABSENT`.
 
-    `fields` has each field's hash and column, in the order in which msgspec writes them. Returns
+    `fields` has each field's `_name_key` and column, in the order in which msgspec writes them. Returns
     the number of tokens used, or its complement if any cell is deferred.
     """
     rules = Rules(table, forms, letters, zone)  # here, as a tuple is slow to pass from Python
@@ -156,7 +167,7 @@ def _read_request(
         field = 0
         for _ in range(entries):
             _, size, at = read(at)
-            name = hash_bytes(at, at + size)
+            name = _name_key(at, size)
             at += size
             while fields[field, 0] != name:
                 field += 1
@@ -236,7 +247,8 @@ class StructReader:
 
     def __init__(self, maker: KeyMaker, fields: Sequence[str], columns: Mapping[str, int]) -> None:
         """`columns` has the place among the maker's features of each field that is used."""
-        table = np.array([(hash_text(name), columns.get(name, _UNUSED)) for name in fields])
+        names = [_key_of_name(name + PADDING, len(name)) for name in map(str.encode, fields)]
+        table = np.array([names, [columns.get(name, _UNUSED) for name in fields]]).T.copy()
         self._tables, self._width = (table, *maker.rules), len(maker.features)
         self._used = sorted(columns.values())
         self._has_bags = any(feature.is_bag for feature in maker.features)

@@ -23,9 +23,10 @@ from numpy.typing import NDArray
 
 from ..errors import RequestError
 from ..features.batch import NO_ROWS, FeatureBatch
-from ..features.index import find, prefetch_key
+from ..features.index import find, prefetch_bucket, prefetch_key
 from ..features.keys import ABSENT, MISSING, canonical_number_key, key_span
 from ..native.kernel import Indices, Ints, kernel
+from ..native.memory import address, prefetch
 from .clock import Clock
 from .matches import Matches
 from .side_table import NO_SIDE_TABLES, SideTables
@@ -123,7 +124,10 @@ def _locate_items(
     """
     item, left_out = plan[_ROLES, _ITEM], 0
     for row in range(1, len(cells)):
-        prefetch_key(_pick(cells, plan, row, item, False)[0], keys, buckets, len(places))
+        prefetch_bucket(_pick(cells, plan, row, item, False)[0], buckets, len(places))
+    for row in range(1, len(cells)):
+        near = prefetch_key(_pick(cells, plan, row, item, False)[0], keys, buckets, len(places))
+        prefetch(address(places) + 4 * near)
     for row in range(1, len(cells)):
         key, source = _pick(cells, plan, row, item, False)
         at = find(key, keys, buckets, len(places))
