@@ -6,8 +6,10 @@ import os
 import struct
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +25,7 @@ from .datasets import split, trained
 from .large import ten_million_values
 from .rig import (
     CROSSRANK,
-    ON_SERVER_CORE,
+    LOAD_CORE,
     SERVER_CORE,
     WORK,
     Server,
@@ -33,7 +35,15 @@ from .rig import (
 )
 from .workload import Workload, requests_for
 
-_SCORED_ROWS, _ROUNDS, _HEAD_BYTES = 1_000_000, 3, 6000
+_SCORED_ROWS, _ROUNDS, _HEAD_BYTES = 500_000, 3, 6000
+
+
+class Case(NamedTuple):
+    model: Path
+    data: Path
+    integer_ids: tuple[str, ...] = ()
+    users: Path | None = None
+    precision: str = "auto"
 
 
 def columns_of(request):
@@ -45,7 +55,11 @@ def columns_of(request):
 def as_text(row):
     """As a CSV reader gives it."""
     return {
-        name: "|".join(value) if isinstance(value, list) else "" if value is None else str(value)
+        name: "|".join(map(str, value))
+        if isinstance(value, list)
+        else ""
+        if value is None
+        else str(value)
         for name, value in row.items()
     }
 
@@ -56,15 +70,17 @@ def binary_tensors(request):
     for name, values in (
         {k: [v] for k, v in request["context"].items()} | columns_of(request)
     ).items():
-        if all(isinstance(each, int | float) for each in values):
-            kind, raw = "FP64", np.array(values, "<f8").tobytes()
+        shape = [len(values)]
+        if all(isinstance(each, int | float) for each in values) or name == "vector":
+            numbers = np.array(values, "<f4" if name == "vector" else "<f8")
+            kind, raw, shape = f"FP{8 * numbers.itemsize}", numbers.tobytes(), numbers.shape
         else:
             texts = as_text(dict(enumerate(values))).values()
             kind, raw = (
                 "BYTES",
                 b"".join(struct.pack("<I", len(t)) + t for t in map(str.encode, texts)),
             )
-        inputs.append({"name": name, "shape": [len(values)], "datatype": kind})
+        inputs.append({"name": name, "shape": shape, "datatype": kind})
         inputs[-1]["parameters"] = {"binary_data_size": len(raw)}
         data.append(raw)
     head = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}})
@@ -129,44 +145,52 @@ def over_http(server, name, model, data, integer_ids):
     }, some
 
 
-def on_one_core(work, candidates):
+def timed(work, candidates, cores):
     def measure():
-        cores = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, {SERVER_CORE})
+        before = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, cores)
         began = time.perf_counter()
         work()
-        os.sched_setaffinity(0, cores)
+        os.sched_setaffinity(0, before)
         return (time.perf_counter() - began) / candidates
 
     return measure
 
 
-def measure(path, data, integer_ids=()):
-    model, ranker = ModelVersion(ModelDirectory(path).bundle()), crossrank.Ranker.load(path)
-    table = pa.table(Table(data, model.manifest.config.data).head(20_000).columns)
-    million = WORK / "wide-million.csv"
-    write_table(
-        million,
-        [{name: table[name].combine_chunks() for name in table.column_names}]
-        * (_SCORED_ROWS // len(table) + 1),
-    )
-    rows = len(table) * (_SCORED_ROWS // len(table) + 1)
-    with Server.crossrank(path, json.dumps(ranker.example).encode()) as server:
-        measures, requests = over_http(server, path.name, model, data, integer_ids)
-        score = [
-            *ON_SERVER_CORE,
-            *CROSSRANK,
-            "score",
-            path,
-            million,
-            "--out",
-            WORK / "wide-scored.csv",
-        ]
+def scoring_files(case, table, flags):
+    """Functions that each give the seconds a row of `crossrank score`, with its start."""
+    copies = _SCORED_ROWS // len(table) + 1
+    batch = {name: table[name].combine_chunks() for name in table.column_names}
+
+    def measure(kind, cores):
+        rows, out = WORK / f"wide-rows.{kind}", WORK / f"wide-scored.{kind}"
+        write_table(rows, [batch] * copies)
+        command = [*CROSSRANK, "score", case.model, rows, "--out", out, *flags]
+        return timed(partial(subprocess.run, command, check=True), copies * len(table), cores)
+
+    return {
+        "`score`, CSV": measure("csv", {SERVER_CORE}),
+        "`score`, CSV, two cores": measure("csv", {SERVER_CORE, LOAD_CORE}),
+        "`score`, Parquet": measure("parquet", {SERVER_CORE}),
+    }
+
+
+def measure(case):
+    model = ModelVersion(ModelDirectory(case.model).bundle())
+    ranker = crossrank.Ranker.load(case.model, users=case.users, precision=case.precision)
+    table = pa.table(Table(case.data, model.manifest.config.data).head(20_000).columns)
+    flags = ["--precision", case.precision, *(["--users", case.users] if case.users else [])]
+    with Server.crossrank(case.model, json.dumps(ranker.example).encode(), *flags) as server:
+        measures, requests = over_http(server, case.model.name, model, case.data, case.integer_ids)
         measures |= {
-            "`Ranker.rank`, 100": on_one_core(
-                lambda: [ranker.rank(**each) for each in requests], 100 * len(requests)
+            "`Ranker.rank`, 100": timed(
+                lambda: [ranker.rank(**each) for each in requests],
+                100 * len(requests),
+                {SERVER_CORE},
             ),
-            "`Ranker.score`, Arrow table": on_one_core(lambda: ranker.score(table), len(table)),
+            "`Ranker.score`, Arrow table": timed(
+                lambda: ranker.score(table), len(table), {SERVER_CORE}
+            ),
         }
         server.wrk(WORK / "wide-100.jsonl", 1)
         found = {"Start-up, s": f"{server.start_seconds:.2f}"}
@@ -175,14 +199,21 @@ def measure(path, data, integer_ids=()):
         )
         rounds = [{title: each() for title, each in measures.items()} for _ in range(_ROUNDS)]
     costs = {title: median(each[title] for each in rounds) for title in measures}
-    costs["`score`, a million CSV rows"] = on_one_core(
-        lambda: subprocess.run(score, check=True), rows
-    )()
+    costs |= {title: each() for title, each in scoring_files(case, table, flags).items()}
     return (
         {title: f"{1e6 * cost:.2f}" for title, cost in costs.items()}
         | found
-        | {"Precision": model.precision}
+        | {"Precision": ranker.precision}
     )
+
+
+def compare(cases):
+    found = {title: measure(case) for title, case in cases.items()}
+    print(hardware())
+    rows = [
+        [title, *(each[title] for each in found.values())] for title in next(iter(found.values()))
+    ]
+    print_table(["µs a candidate", *found], rows)
 
 
 def main():
@@ -215,14 +246,9 @@ def main():
         "Synthetic ads": demo_model,
         "10M values": ten_million_values,
     }
-    found = {
-        title: measure(*case()) for title, case in cases.items() if options.only in (None, title)
-    }
-    print(hardware())
-    rows = [
-        [title, *(each[title] for each in found.values())] for title in next(iter(found.values()))
-    ]
-    print_table(["µs a candidate", *found], rows)
+    compare(
+        {title: Case(*made()) for title, made in cases.items() if options.only in (None, title)}
+    )
 
 
 if __name__ == "__main__":

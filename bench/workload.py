@@ -59,9 +59,9 @@ def write_synthetic_log(path, rows, seed):
 def requests_for(model, data, candidates):
     """As `crossrank bench` makes them, with each row's keys in the order of the log."""
     manifest = model.manifest
-    served = {each.name: each for each in manifest.features if each.serve_as is None}
-    features = [served[name] for name in manifest.columns if name in served]
-    rows = read_rows(Table(data, manifest.config.data).head(20_000), features)
+    served, table = manifest.signature.inputs(), Table(data, manifest.config.data)
+    features = [served[name] for name in table.columns if name in served]
+    rows = read_rows(table.head(20_000), features)
     context = [each.name for each in features if each.context]
     return make_requests(rows, context, candidates, min(max(200_000 // candidates, 20), 2000))
 
