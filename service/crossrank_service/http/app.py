@@ -40,6 +40,7 @@ def create_app(settings: Settings, shared: Path, for_counts: Path) -> FastAPI:
         admission = Admission(settings, watcher, metrics, request_log)
         watcher.follow()
         gc.freeze()  # or each full collection would walk every imported module, mid-request
+        gc.set_threshold(100_000)  # a request's lists make no cycles, and would be walked for none
         yield {"handler": Router(settings, admission, feed, app)}
         for each in (request_log, feed):
             if each:

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from ..cores import usable_cores
 from ..errors import DataError
 from . import files
 from .dialect import sniff
@@ -23,6 +24,8 @@ from .layout import Layout
 # The csv module's default of 128 KiB would refuse long values that Arrow reads.
 csv.field_size_limit(max(csv.field_size_limit(), 16 << 20))
 _DOUBLED, _ESCAPED = r'[^"]|""', r'[^"\\]|\\.'
+_PIECE_BYTES = 1 << 20
+"""Arrow parses a block in pieces, on every core. A longer row is left to `_parse_irregular`."""
 
 
 class DelimitedFile:
@@ -30,7 +33,7 @@ class DelimitedFile:
         self._path, self._layout = path, layout
         with files.open_text(path, layout) as text:
             self._dialect = sniff(text, layout, expect)
-        self.names = self._dialect.names
+        self.names, self._in_threads = self._dialect.names, usable_cores() > 1
         self.types = [pa.string()] * len(self.names)
         self._fields = [str(index) for index in range(len(self.names))]
         # Past the index columns, a column without a name has to be empty.
@@ -61,7 +64,7 @@ class DelimitedFile:
 
     def _with_doubled_quotes(self, block: str) -> str:
         """Spark writes a quote inside quotes as `\\"`, and a backslash there as two."""
-        if '\\"' not in block or not self._is_sound(block.encode(), _ESCAPED):
+        if "\\" not in block or '\\"' not in block or not self._is_sound(block.encode(), _ESCAPED):
             return block
         ends = re.escape(self._dialect.delimiter) + r"\r\n"
         unescaped = partial(re.compile(r'\\(["\\])').sub, lambda found: found[1].replace('"', '""'))
@@ -72,16 +75,16 @@ class DelimitedFile:
         """Arrow's reading of a block, if its quotes are sound and its rows are even."""
         delimiter, data = self._dialect.delimiter, block.encode()
         # Arrow would let a quote that is never closed swallow the rows below it.
-        if b'"' in data and not self._is_sound(data, _DOUBLED):
+        if (has_quotes := b'"' in data) and not self._is_sound(data, _DOUBLED):
             return None
         with suppress(pa.ArrowInvalid):
             return pyarrow.csv.read_csv(
                 pa.py_buffer(data),
                 pyarrow.csv.ReadOptions(
-                    column_names=self._fields, block_size=len(data) + 1, use_threads=False
+                    column_names=self._fields, block_size=_PIECE_BYTES, use_threads=self._in_threads
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False
+                    delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=False
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(self._fields, pa.string()),
