@@ -16,7 +16,8 @@ import uvicorn
 
 from crossrank_service.serving.admission import Admission
 from crossrank_service.serving.metrics import Metrics
-from crossrank_service.serving.ranking import rank
+from crossrank_service.serving.ranking import new_request_id, rank
+from crossrank_service.serving.scratch import Scratch
 from crossrank_service.serving.settings import Settings
 from crossrank_service.serving.watcher import VersionWatcher
 
@@ -26,12 +27,19 @@ encode = msgspec.json.Encoder().encode
 class Caller(msgspec.Struct, gc=False):
     body: bytes
     answered: asyncio.Future
+    request_id: str = ""
+
+    def is_heavy(self):
+        return False
+
+    def let_go(self):
+        self.body = b""
 
     def read(self, servable, traced):
         return servable.reader.from_json(self.body, traced)
 
     def prepare(self, servable, query, scores):
-        self.body = encode(rank(servable, query, scores))
+        self.body = encode(rank(servable, query, scores, new_request_id()))
 
     def send(self):
         self.answered.set_result(self.body)
@@ -42,7 +50,8 @@ class Caller(msgspec.Struct, gc=False):
 
 def make_app(model, shared):
     settings, metrics = Settings(model=model), Metrics(shared)
-    admission = Admission(settings, VersionWatcher(settings, shared, metrics), metrics, None)
+    watcher = VersionWatcher(settings, [Scratch(shared)], metrics, None)
+    admission = Admission(settings, watcher, metrics, None)
     new_future = asyncio.get_running_loop().create_future
     gc.freeze()
 

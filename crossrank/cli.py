@@ -276,6 +276,9 @@ def serve(
     max_candidates: Annotated[int | None, _setting("In one request.", 10_000)] = None,
     max_body_bytes: Annotated[int | None, _setting("In one request.", "16 MiB")] = None,
     max_queue_candidates: Annotated[int | None, _setting("A worker's, before 429.", 50_000)] = None,
+    max_buffered_bytes: Annotated[
+        int | None, _setting("A worker's, for unfinished uploads and unread answers.", "128 MiB")
+    ] = None,
     batch_wait_ms: Annotated[float | None, _setting("Wait to fill a batch, for GPUs.", 0)] = None,
     request_log: Annotated[Path | None, _setting("A folder for requests and their scores.")] = None,
     request_log_sample: Annotated[
@@ -289,6 +292,8 @@ def serve(
         str | None, _setting("How long to keep events and requests; 0 is for ever.", "7d")
     ] = None,
     read_timeout_s: Annotated[float | None, _setting("For a client to send a request.", 10)] = None,
+    idle_timeout_s: Annotated[float | None, _setting("Before closing a connection.", 620)] = None,
+    root_path: Annotated[str | None, _column("The path prefix behind a proxy.", "/PREFIX")] = None,
     drain_s: Annotated[int | None, _setting("Serve on, unready, after SIGTERM.", 1)] = None,
 ) -> None:
     """Serve POST /rank, following MODEL's live version.

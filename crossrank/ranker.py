@@ -68,7 +68,7 @@ class Ranker:
         `users`, one of users' features, the context needs only the user's id for those.
         """
         directory = ModelDirectory(path)
-        opened = ModelVersion(directory.bundle(version), provider, precision)
+        opened = ModelVersion(directory.bundle(version), provider, precision, mapped=False)
         tables = NO_TABLES
         if catalog is not None or users is not None:
             from crossrank_service.catalog.builder import SideSources

@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -27,14 +27,26 @@ def replace_text(path: Path, text: str) -> None:
 
 
 @contextmanager
-def locked(folder: Path, wait: bool = True) -> Iterator[None]:
-    """Hold a folder's lock, which dies with its process. Raises BlockingIOError unless `wait`."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
-    finally:
-        os.close(descriptor)
+def locked(path: Path, wait: bool = True, shared: bool = False) -> Iterator[None]:
+    """Hold a lock, which dies with its process. Raises BlockingIOError unless `wait`.
+
+    A folder's holds on one machine. Any other path is a file, made if need be, whose lock holds
+    between machines on NFS too. Its holder may delete it.
+    """
+    how = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+    while True:
+        is_folder = path.is_dir()
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            if not is_folder:
+                with suppress(OSError):  # for all who may write to its folder, whatever the umask
+                    os.fchmod(descriptor, 0o644 | path.parent.stat().st_mode & 0o022)
+            fcntl.flock(descriptor, how)
+            if is_folder or os.fstat(descriptor).st_ino == (stamp(path) or (None,))[0]:
+                yield
+                return
+        finally:
+            os.close(descriptor)
 
 
 def stamp(path: Path) -> tuple[int, int, int] | None:

@@ -9,69 +9,69 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Hashable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..atomic import locked, stamp
+from ..atomic import locked
 from ..errors import CrossrankError, DataError
 from ..model.version import ModelVersion
 from .encoded import AS_READ, TITLES, EncodedTable, Role
+from .settling import Settling
 
 
 class TableCache:
     def __init__(self, role: Role, file: Path, shared: Path, as_json: bool) -> None:
         self._as_json = as_json
         self.role, self._file, self._folder = role, file, shared / role
-        self._folder.mkdir(exist_ok=True)
+        self.settling = Settling(file)
         self._opened: tuple[Path, EncodedTable] | None = None
-        self._refused: Path | None = None
 
-    def open(self, version: ModelVersion) -> tuple[EncodedTable, str | None]:
-        """The file's rows; or the last good file's, with the reason if that is news."""
+    def open(self, version: ModelVersion, is_start: bool) -> tuple[EncodedTable, str | None]:
+        """The file's rows; or the last good file's, with the reason if this one was refused."""
+        self._folder.mkdir(exist_ok=True)
         with locked(self._folder):
-            edition = hashlib.sha256(repr(stamp(self._file)).encode()).hexdigest()[:16]
-            wanted = self._folder / f"{edition}.{version.name}.{version.precision}"
             last_good = next(self._folder.glob(f"[!.]*/{AS_READ}"), None)
+            if is_start and not last_good:
+                self.settling.await_the_writer()
             refusal = None
-            if wanted != self._refused or not last_good:
+            if (state := self.settling.settled()) is not None:
+                edition = hashlib.sha256(repr(state).encode()).hexdigest()[:16]
                 try:
-                    return self._open(wanted, self._file, version), None
+                    return self._open(edition, self._file, version, state), None
                 except DataError as error:
-                    if not last_good:
-                        raise
-                    self._refused, refusal = wanted, str(error)
+                    refusal = str(error) if state == self.settling.state() else None
+            if not last_good:
+                raise DataError(refusal or f"{self._file} is still being written")
             edition = last_good.parent.name.partition(".")[0]
-            return self._open(
-                self._folder / f"{edition}.{version.name}.{version.precision}", last_good, version
-            ), refusal
+            return self._open(edition, last_good, version, None), refusal
 
-    def _open(self, folder: Path, source: Path, version: ModelVersion) -> EncodedTable:
-        if self._opened and self._opened[0] == folder:
+    def _open(
+        self, edition: str, source: Path, version: ModelVersion, state: Hashable | None
+    ) -> EncodedTable:
+        """`state` is the file's, which must last until it has been read."""
+        folder = self._folder / f"{edition}.{version.name}.{version.precision}"
+        if self._opened and self._opened[0] == folder and (folder / AS_READ).exists():
             return self._opened[1]
-        if not folder.exists():
-            draft = self._folder / ".draft"
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir()
-            command = [
-                sys.executable,
-                "-P",
-                "-m",
-                __name__,
-                self.role,
-                "json" * self._as_json,
-                "" if version.predictor.is_on_device else version.precision,
-                source,
-                version.folder,
-                draft,
-            ]
-            built = subprocess.run(command, capture_output=True, errors="replace", check=False)  # type: ignore[arg-type]
-            if built.returncode:
-                shutil.rmtree(draft)
-                cause = built.stderr.strip().rpartition("\n")[2] or f"status {built.returncode}"
-                raise DataError(f"the {TITLES[self.role]} {self._file} cannot be used: {cause}")
-            for older in self._folder.glob("[!.]*"):
-                shutil.rmtree(older)
-            draft.rename(folder)
+        with suppress(FileNotFoundError):
+            self._opened = folder, EncodedTable(folder)
+            if (folder / AS_READ).exists():
+                return self._opened[1]
+        draft = self._folder / ".draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        precision = "" if version.predictor.is_on_device else version.precision
+        command: list[str | Path] = [sys.executable, "-P", "-m", __name__, self.role]
+        command += ["json" * self._as_json, precision, source, version.folder, draft]
+        built = subprocess.run(command, capture_output=True, errors="replace", check=False)
+        if built.returncode or state not in (None, self.settling.state()):
+            shutil.rmtree(draft)
+            cause = built.stderr.strip().rpartition("\n")[2] or f"status {built.returncode}"
+            raise DataError(f"the {TITLES[self.role]} {self._file} cannot be used: {cause}")
+        for older in self._folder.glob("[!.]*"):
+            shutil.rmtree(older)
+        draft.rename(folder)
         self._opened = folder, EncodedTable(folder)
         return self._opened[1]
 

@@ -75,6 +75,17 @@ class FeatureBatch(msgspec.Struct, frozen=True, gc=False, eq=False):
         """The tokens of these lists or texts, end to end."""
         return own_tokens(keys.reshape(-1, 1).copy(), np.ones(1, np.bool_), self.tokens)
 
+    def rows_within(self, first: int, rows: int, most_tokens: int) -> int:
+        """How many of so many rows from `first` on, but one at least, have no more tokens."""
+        split, owner = self.contexts.shape[1], self.context_of
+        while rows > 1 and len(self.tokens) > most_tokens:
+            contexts = self.contexts[owner[first] : owner[first + rows - 1] + 1]
+            tokens = count_tokens(self.keys[first : first + rows], self.is_bag[split:])
+            if tokens + count_tokens(contexts, self.is_bag[:split]) <= most_tokens:
+                break
+            rows //= 2
+        return rows
+
     def take(self, rows: slice | Ints | Mask) -> "FeatureBatch":
         """Some rows, in their order, with no more than the contexts and tokens that they use."""
         owners = self.context_of[rows]

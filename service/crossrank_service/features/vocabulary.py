@@ -16,7 +16,7 @@ table's rows from `FIRST_ROW` on, in place of their numbers.
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -167,9 +167,11 @@ class Vocabulary:
         return cls(features, np.concatenate(keys), np.concatenate(buckets))
 
     @classmethod
-    def load(cls, features: Sequence[Feature], folder: Path) -> Self:
-        keys = np.load(folder / "vocabulary.npy", mmap_mode="r")
-        return cls(features, keys, np.load(folder / "vocabulary-index.npy", mmap_mode="r"))
+    def load(
+        cls, features: Sequence[Feature], folder: Path, mode: Literal["r"] | None = "r"
+    ) -> Self:
+        keys = np.load(folder / "vocabulary.npy", mode)
+        return cls(features, keys, np.load(folder / "vocabulary-index.npy", mode))
 
     def save(self, folder: Path) -> None:
         np.save(folder / "vocabulary.npy", self._keys)

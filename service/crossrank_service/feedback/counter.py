@@ -62,9 +62,12 @@ class Counter:
         """The same for all models whose counts mean the same, and so can share them."""
 
     @classmethod
-    def of_version(cls, signature: Signature, folder: Path) -> Self:
-        """With the counts as the version's log ended."""
-        return cls(signature, Counts.open(folder / COUNTS_FILE) if signature.counting else None)
+    def of_version(cls, signature: Signature, folder: Path, mapped: bool = True) -> Self:
+        """With the counts as the version's log ended. `mapped` is as for a `ModelVersion`."""
+        if not signature.counting:
+            return cls(signature)
+        file = folder / COUNTS_FILE
+        return cls(signature, Counts.open(file) if mapped else Counts(np.fromfile(file)))
 
     def fill(
         self, times: Ints, contexts: Ints, context_of: Indices, keys: Ints, tokens: Ints

@@ -13,7 +13,8 @@ import msgspec
 import numpy as np
 from msgspec import UNSET
 
-from ..errors import RequestError, TooLargeError
+from ..apart import apart
+from ..errors import RequestError
 from ..features.counted import SHOWN
 from ..features.feature import Feature
 from ..features.formats import iso
@@ -22,7 +23,7 @@ from ..features.times import HOUR
 from ..features.values import UnreadableError
 from ..inputs.packed import KeyMaker, moved
 from ..inputs.request_types import MAX_REQUEST_ID, RequestTypes, as_id
-from ..inputs.requests import NO_LIMIT, explain_json_error, refusal
+from ..inputs.requests import NO_LIMIT, check_size, count_first, explain_json_error, refusal
 from ..inputs.resolution import Given, Resolver
 from ..inputs.side_table import NO_SIDE_TABLES, SideTables
 from ..inputs.signature import Signature
@@ -34,7 +35,8 @@ from .store import Post
 OTHER_VERSION = "other"
 _CLOCK_ERROR = HOUR
 """How far ahead of its arrival an event may be dated. It then counts as of its arrival."""
-_RESOLVED_CELLS = 1 << 16
+_RESOLVED_CELLS, _HEAVY_BYTES = 1 << 16, 1 << 18
+_MOST_ROWS, _ALL_ROWS = 100_000, "the candidates of all events"
 
 
 def zone_margin(clock: Feature | None) -> int:
@@ -56,9 +58,11 @@ class EventReader:
         unused: Iterable[str] = (),
         max_candidates: int = NO_LIMIT,
         versions: Sequence[str] = (OTHER_VERSION,),
+        in_a_server: bool = False,
     ) -> None:
         """`versions` are those that events may name; the first is taken where they name none."""
         self._signature, self._max_candidates = signature, max_candidates
+        self._in_a_server, self._most_rows = in_a_server, max(_MOST_ROWS, max_candidates)
         self._types = types = RequestTypes(signature, unused, of_events=True)
         self.event = types.event()
         self._decode = msgspec.json.Decoder(list[self.event] | self.event).decode  # type: ignore[name-defined]
@@ -81,28 +85,36 @@ class EventReader:
 
     def read(self, posts: Sequence[Post], stored: bool = False) -> Feedback:
         """What is `stored` was accepted once, perhaps for another version, so it may lack a key."""
+        if self._in_a_server and any(len(post.body) > _HEAVY_BYTES for post in posts):
+            return apart(lambda: self._read(posts, stored))
+        return self._read(posts, stored)
+
+    def _read(self, posts: Sequence[Post], stored: bool) -> Feedback:
         decoded = [self._events(post.body, stored) for post in posts]
         events = list(chain.from_iterable(decoded))
         received = np.repeat([post.received for post in posts], list(map(len, decoded)))
         return _Reading(self, events, received, stored).feedback()
 
     def _events(self, body: bytes, stored: bool) -> list[Any]:
+        fields, most = len(self._types.attributes), NO_LIMIT if stored else self._most_rows
         try:
+            check_size(count_first(body, fields, most), most, _ALL_ROWS)
             events = self._decode(body)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             known = [*self._types.attributes, *self.event.__struct_fields__]
             raise refusal(explain_json_error(body, error), known) from None
         events = events if isinstance(events, list) else [events]
+        rows = 0
         for event in events:
             if event.event not in self._kinds and not stored:
                 names = " or ".join(map(repr, sorted(self._kinds, key=self._kinds.__getitem__)))
                 raise RequestError(f"event: expected {names}, not {event.event[:200]!r}")
             in_columns = type(event.candidates) is not list
             size = self._types.size_of(event.candidates) if in_columns else len(event.candidates)
-            if size > self._max_candidates and not stored:
-                raise TooLargeError(
-                    f"candidates: {size:,} is over the limit of {self._max_candidates:,}"
-                )
+            rows += size
+            if not stored and (size > self._max_candidates or rows > most):
+                check_size(size, self._max_candidates)
+                check_size(rows, most, _ALL_ROWS)
             if in_columns:
                 event.candidates = self._types.as_objects(event.candidates)
         return [event for event in events if event.event in self._kinds]
@@ -196,7 +208,13 @@ class _Reading:
             )
         except UnreadableError as error:
             raise RequestError(f"{self._place(error.row, 'context')}.{name}: {error}") from None
-        return np.where(own, own, shared[self._event_of])
+        shared = shared[self._event_of]
+        if name != "id" and not self._stored and (in_both := np.logical_and(own, shared)).any():
+            raise RequestError(
+                f"{self._of_row(int(in_both.argmax()), name)}: the context has this feature too; "
+                "give it in one place"
+            )
+        return np.where(own, own, shared)
 
     def _requests(self) -> Ints:
         sent = [str(each.request_id)[:MAX_REQUEST_ID] for each in self._events]

@@ -34,7 +34,7 @@ class FolderStore:
 
     def _segments(self) -> list[tuple[int, str]]:
         with suppress(FileNotFoundError):
-            names = os.listdir(self._path)  # noqa: PTH208 (it is asked 20 times a second)
+            names = os.listdir(self._path)  # noqa: PTH208 (it is asked 25 times a second)
             return sorted((start, name) for name in names if (start := _began(name)) is not None)
         return []
 

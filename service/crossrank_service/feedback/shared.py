@@ -15,7 +15,7 @@ import numpy as np
 
 from ..atomic import locked
 from ..errors import RequestError
-from ..inputs.signature import Signature
+from ..model.version import ModelVersion
 from ..native.kernel import Doubles, Ints
 from ..segments import ROTATION_SECONDS
 from .counter import Counter, Events
@@ -32,10 +32,9 @@ _ZEROS = bytes(1 << 20)
 
 
 class SharedCounts:
-    def __init__(
-        self, signature: Signature, version: Path, is_joined: bool, shared: Path, limit_bytes: int
-    ) -> None:
-        self.counter = Counter.of_version(signature, version)
+    def __init__(self, version: ModelVersion, shared: Path, limit_bytes: int) -> None:
+        signature, is_joined = version.manifest.signature, version.manifest.is_joined
+        self.counter = Counter.of_version(signature, version.folder, version.is_mapped)
         self._of_version, self._is_joined = self.counter.counts, is_joined
         self._margin, self._limit = zone_margin(signature.clock), limit_bytes
         self._name = f"counts-{self.counter.name}"
@@ -55,7 +54,7 @@ class SharedCounts:
         if not self._threads.acquire(wait):
             raise BlockingIOError
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self._folder.mkdir(exist_ok=True)
             self._map()  # now too, so that a worker that does not get the lock is not left behind
             with locked(self._folder, wait):
                 self._map()
@@ -182,7 +181,7 @@ class SharedCounts:
 
     def snapshot(self, store: Store, reader: EventReader, retention: float) -> None:
         """Save one if it is due. Events wait while the counts are copied, but not for the store."""
-        (turn := self._folder / "saving").mkdir(parents=True, exist_ok=True)
+        turn = self._folder.with_suffix(".saving")
         with suppress(BlockingIOError), locked(turn, wait=False):
             with self._locked():
                 now = time.time()

@@ -1,6 +1,7 @@
 """The FastAPI application: one worker's life, and every route that does not score."""
 
 import gc
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version as package_version
@@ -8,11 +9,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.openapi.utils import get_openapi
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import HTMLResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.exceptions import HTTPException
 
 from ..errors import UnknownModelError
 from ..model.config import Reading
@@ -20,18 +22,22 @@ from ..serving.admission import Admission
 from ..serving.feed import Feed
 from ..serving.metrics import Metrics
 from ..serving.request_log import RequestLog
+from ..serving.scratch import Scratch
 from ..serving.servable import Servable
 from ..serving.settings import Settings
 from ..serving.watcher import VersionWatcher
 from . import inference_protocol as v2
+from .clients import Clients
 from .openapi import add_scoring_routes
 from .router import Router
+from .scoring import error_body
 
 
 def create_app(settings: Settings, shared: Path, for_counts: Path) -> FastAPI:
+    scratch = Scratch(shared), Scratch(for_counts)
     metrics = Metrics(shared)
     feed = Feed(settings, for_counts, metrics) if settings.feedback else None
-    watcher = VersionWatcher(settings, shared, metrics, feed)
+    watcher = VersionWatcher(settings, scratch, metrics, feed)
     request_log = RequestLog(settings, metrics) if settings.request_log else None
     name, release = v2.model_name(settings), package_version("crossrank")
 
@@ -41,7 +47,11 @@ def create_app(settings: Settings, shared: Path, for_counts: Path) -> FastAPI:
         watcher.follow()
         gc.freeze()  # or each full collection would walk every imported module, mid-request
         gc.set_threshold(100_000)  # a request's lists make no cycles, and would be walked for none
-        yield {"handler": Router(settings, admission, feed, app)}
+        sys.setswitchinterval(0.001)  # a request gives up the interpreter a dozen times
+        # The loop accepts one connection a turn. With a tile in every turn, a burst of them would
+        # wait in the kernel, where not even a 429 reaches them.
+        clients = Clients(settings, on_arrival=admission.batcher.make_way)
+        yield {"handler": Router(settings, admission, feed, app), "clients": clients}
         for each in (request_log, feed):
             if each:
                 each.close()
@@ -60,7 +70,8 @@ def create_app(settings: Settings, shared: Path, for_counts: Path) -> FastAPI:
         return in_service.servable
 
     def openapi() -> dict[str, Any]:
-        document = get_openapi(title=app.title, version=release, routes=app.routes)
+        servers = [{"url": settings.root_path}] if settings.root_path else None
+        document = get_openapi(title=app.title, version=release, routes=app.routes, servers=servers)
         return add_scoring_routes(document, quote(name), servable(), feed is not None)
 
     app.openapi = openapi  # type: ignore[method-assign]
@@ -95,11 +106,17 @@ def create_app(settings: Settings, shared: Path, for_counts: Path) -> FastAPI:
 
     @app.get("/v2")
     async def server_metadata() -> dict[str, Any]:
-        return {"name": "crossrank", "version": release, "extensions": ["binary_tensor_data"]}
+        extensions = ["binary_tensor_data", "model_configuration"]
+        return {"name": "crossrank", "version": release, "extensions": extensions}
+
+    @app.exception_handler(HTTPException)
+    async def refused(request: Request, error: HTTPException) -> Response:
+        body = error_body(request.scope["raw_path"], error.detail)
+        return Response(body, error.status_code, error.headers, "application/json")
 
     @app.exception_handler(UnknownModelError)
-    async def unknown_model(_: Request, error: UnknownModelError) -> Response:
-        return JSONResponse({"error": str(error), "detail": str(error)}, 404)
+    async def unknown_model(request: Request, error: UnknownModelError) -> Response:
+        return await refused(request, HTTPException(404, str(error)))
 
     not_found: dict[int | str, dict[str, Any]] = {404: {"description": "No such model or version."}}
 
@@ -108,6 +125,12 @@ def create_app(settings: Settings, shared: Path, for_counts: Path) -> FastAPI:
     async def model_metadata(model: str, version: str = "") -> dict[str, Any]:
         v2.check_model(name, served := servable().version, model, version)
         return v2.metadata(name, served)
+
+    @app.get("/v2/models/{model}/config", responses=not_found)
+    @app.get("/v2/models/{model}/versions/{version}/config", include_in_schema=False)
+    async def model_config(model: str, version: str = "") -> dict[str, Any]:
+        """The metadata again, as Triton's clients expect it."""
+        return v2.configuration(await model_metadata(model, version))
 
     @app.get("/v2/models/{model}/ready", responses=not_found)
     @app.get("/v2/models/{model}/versions/{version}/ready", include_in_schema=False)

@@ -23,26 +23,28 @@ class FeedbackRoute:
         if kind != b"application/json":
             refusal = refusal or (415, "send the header `Content-Type: application/json`")
         if refusal:
-            return self._refuse(connection, *refusal)
+            return self._refuse(connection, request, *refusal)
 
         def done(error: CrossrankError | None) -> None:
-            self._loop.call_soon_threadsafe(self._answer, connection, error)
+            self._loop.call_soon_threadsafe(self._answer, connection, request, error)
 
         try:
             self._feed.submit(bytes(request.body), done)
         except CrossrankError as error:
-            self._answer(connection, error)
+            self._answer(connection, request, error)
         request.body = b""
         return None
 
-    def _answer(self, connection: Connection, error: CrossrankError | None) -> None:
+    def _answer(
+        self, connection: Connection, request: Request, error: CrossrankError | None
+    ) -> None:
         if error:
-            self._refuse(connection, status_of(error), str(error))
+            self._refuse(connection, request, status_of(error), str(error))
         else:
             self._metrics.count("feedback_requests", "stored")
-            connection.respond(200, b'{"stored":true}')
+            connection.respond(request, 200, b'{"stored":true}')
 
-    def _refuse(self, connection: Connection, status: int, reason: str) -> None:
+    def _refuse(self, connection: Connection, request: Request, status: int, reason: str) -> None:
         is_ours = status >= 500 or status == 429
         self._metrics.count("feedback_requests", "failed" if is_ours else "refused")
-        refuse(connection, status, reason)
+        refuse(connection, request, status, reason)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Annotated, Any
 from urllib.parse import unquote
 
@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from ..errors import MalformedError, RequestError, UnknownModelError
-from ..inputs.request_types import MAX_REQUEST_ID
+from ..inputs.request_types import MAX_REQUEST_ID, Scalar
 from ..inputs.requests import Query, explain_json_error
 from ..inputs.tensors import Tensor, read_tensors
 from ..model.predictor import named
@@ -22,6 +22,7 @@ from .scoring import Exchange, encode_json
 
 INFER_ROUTE = re.compile(rb"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer(?:\?|$)")
 _LENGTH_HEADER = b"inference-header-content-length"
+_HEAVY_BINARY_BYTES = 1 << 20
 _Size = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
@@ -36,7 +37,7 @@ class _Input(msgspec.Struct, gc=False):
     shape: Annotated[list[_Size], msgspec.Meta(max_length=2)]
     datatype: str
     parameters: _Parameters | None = None
-    data: list[Any] | None = None
+    data: list[Scalar | list[Scalar]] | None = None
 
 
 class _Output(msgspec.Struct, gc=False):
@@ -85,14 +86,30 @@ def metadata(name: str, version: ModelVersion) -> dict[str, Any]:
     }
 
 
+def configuration(about: dict[str, Any]) -> dict[str, Any]:
+    """`metadata`, as Triton's `ModelConfig`. With no batch dimension, a request may be any size."""
+
+    def tensor(name: str, datatype: str, shape: list[int]) -> dict[str, Any]:
+        kind = "STRING" if datatype == "BYTES" else datatype
+        return {"name": name, "data_type": f"TYPE_{kind}", "dims": shape}
+
+    return {
+        "name": about["name"],
+        "platform": about["platform"],
+        "backend": "onnxruntime",
+        "max_batch_size": 0,
+        "input": [tensor(**each) | {"optional": True} for each in about["inputs"]],
+        "output": [tensor(**each) for each in about["outputs"]],
+    }
+
+
 class InferExchange(Exchange):
     name: str = ""
     """The model's."""
-    echoed_id: str | None = None
-    outputs: Sequence[tuple[str, bool]] = ()
-    """Each output that was asked for, and whether in binary."""
 
-    error_keys = ("error", "detail")
+    def is_heavy(self) -> bool:
+        in_binary = _LENGTH_HEADER in self.request.headers
+        return len(self.request.body) > _HEAVY_BINARY_BYTES if in_binary else super().is_heavy()
 
     def read(self, servable: Servable, traced: bool) -> Query:
         route = INFER_ROUTE.match(self.request.url)
@@ -103,14 +120,13 @@ class InferExchange(Exchange):
             length = int(self.request.headers.get(_LENGTH_HEADER, len(body)))
         except ValueError:
             raise MalformedError(f"{_LENGTH_HEADER.decode()} is not a number") from None
+        if not 0 <= length <= len(body):
+            raise MalformedError(f"{_LENGTH_HEADER.decode()} is not within the body's length")
         try:
             infer = _decode(body[:length])
         except (ValueError, RecursionError) as error:
             raise RequestError(str(explain_json_error(body[:length], error))) from None
 
-        self.echoed_id = infer.id
-        if infer.id and b"x-request-id" not in self.request.headers:
-            self.request_id = infer.id[:MAX_REQUEST_ID]
         names = list(named(dict.fromkeys(servable.predictor.labels)))
         by_default, in_binary = bool(infer.parameters and infer.parameters.binary_data_output), {}
         for output in infer.outputs or map(_Output, names):
@@ -118,12 +134,16 @@ class InferExchange(Exchange):
                 raise RequestError(f"the only output is {' or '.join(map(repr, names))}")
             own = output.parameters.binary_data if output.parameters else None
             in_binary[output.name] = by_default if own is None else own
-        self.outputs = list(in_binary.items())
-        return read_tensors(servable.reader, _tensors(infer, body[length:]), traced)
+        query = read_tensors(servable.reader, list(_tensors(infer, body[length:])), traced)
+        query.reply = infer.id, in_binary
+        return query
 
     def prepare(self, servable: Servable, query: Query, scores: Scores) -> None:
         outputs, data, by_name = [], b"", named(scores)
-        for name, in_binary in self.outputs:
+        echoed_id, wanted = query.reply
+        if echoed_id and b"x-request-id" not in self.request.headers:
+            self.request_id = echoed_id[:MAX_REQUEST_ID]
+        for name, in_binary in wanted.items():
             values = by_name[name]
             how = (
                 {"parameters": {"binary_data_size": 4 * len(values)}}
@@ -133,12 +153,12 @@ class InferExchange(Exchange):
             outputs.append({"name": name, "datatype": "FP32", "shape": [len(values)], **how})
             data += np.array(values, "<f4").tobytes() if in_binary else b""
         answer: dict[str, Any] = {"model_name": self.name, "model_version": servable.version.name}
-        answer |= {"outputs": outputs} | ({} if self.echoed_id is None else {"id": self.echoed_id})
+        answer |= {"outputs": outputs} | ({} if echoed_id is None else {"id": echoed_id})
         if query.resolution.absent:
             answer["parameters"] = {"absent": ",".join(query.resolution.absent)}
         head = encode_json(answer)
         self.body = head + data
-        if any(in_binary for _, in_binary in self.outputs):
+        if any(wanted.values()):
             self.headers = b"content-type: application/octet-stream\r\n%b: %d\r\n" % (
                 _LENGTH_HEADER,
                 len(head),
@@ -148,5 +168,7 @@ class InferExchange(Exchange):
 def _tensors(infer: InferRequest, binary: memoryview) -> Iterator[Tensor]:
     for each in infer.inputs:
         size = (each.parameters and each.parameters.binary_data_size) or 0
+        if size > len(binary):
+            raise RequestError(f"input {each.name[:200]!r}: the body ends before its binary data")
         raw, binary = np.frombuffer(binary[:size], np.uint8), binary[size:]
         yield Tensor(each.name, each.shape, each.datatype, each.data, raw)

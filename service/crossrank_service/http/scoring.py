@@ -2,13 +2,13 @@
 
 import logging
 import math
-from typing import ClassVar
+from functools import partial
 
 import msgspec
 
 from .. import errors
 from ..inputs.request_types import MAX_REQUEST_ID
-from ..inputs.requests import Query
+from ..inputs.requests import Query, is_heavy
 from ..serving.admission import Admission
 from ..serving.batcher import Scores
 from ..serving.ranking import new_request_id, rank
@@ -28,6 +28,7 @@ _STATUSES: dict[type[Exception], int] = {
 _ADVICE = {
     401: b"www-authenticate: Bearer\r\n",
     405: b"allow: POST\r\n",
+    415: b"accept-encoding: gzip, deflate\r\n",
     429: b"retry-after: 1\r\n",
     503: b"retry-after: 1\r\n",
 }
@@ -45,8 +46,6 @@ class Exchange(msgspec.Struct, gc=False):
     """With `body`, the answer."""
     request_id: str = ""
 
-    error_keys: ClassVar[tuple[str, ...]] = ("detail",)
-
     def begin(self) -> None:
         request = self.request
         sent = request.headers.get(b"x-request-id")
@@ -56,42 +55,56 @@ class Exchange(msgspec.Struct, gc=False):
         try:
             timeout = request.headers.get(b"x-timeout-ms")
             deadline = math.inf if timeout is None else request.started + _seconds(timeout)
-            if job := self.admission.submit(self, len(request.body), request.started, deadline):
-                self.connection.job = job
+            size_bytes = len(request.body)
+            self.connection.job = self.admission.submit(self, size_bytes, request.started, deadline)
         except errors.CrossrankError as error:
             self.fail(error)
         except Exception:
             logging.getLogger("crossrank").exception("a request failed")
             self.fail(errors.ScoringError("internal error"))
-        request.body = b""
+
+    def is_heavy(self) -> bool:
+        return is_heavy(self.request.body)
 
     def read(self, servable: Servable, traced: bool) -> Query:
         return servable.reader.from_json(self.request.body, traced)
+
+    def let_go(self) -> None:
+        self.request.body = b""
 
     def prepare(self, servable: Servable, query: Query, scores: Scores) -> None:
         self.body = encode_json(rank(servable, query, scores, self.request_id))
 
     def send(self) -> None:
-        self.connection.respond(200, self.body, self.headers)
+        self.connection.respond(self.request, 200, self.body, self.headers)
 
     def fail(self, error: errors.CrossrankError) -> None:
         self.refuse(status_of(error), str(error))
 
     def refuse(self, status: int, reason: str) -> None:
         self.admission.metrics.refused(499 if self.connection.closed else status)
-        refuse(self.connection, status, reason, self.error_keys)
+        refuse(self.connection, self.request, status, reason)
 
 
-def status_of(error: errors.CrossrankError) -> int:
+def status_of(error: Exception) -> int:
     """The one place where an exception becomes a status."""
     return _STATUSES.get(type(error), 500)
 
 
-def refuse(
-    connection: Connection, status: int, reason: str, keys: tuple[str, ...] = ("detail",)
-) -> None:
-    body = encode_json(dict.fromkeys(keys, reason))
-    connection.respond(status, body, JSON + _ADVICE.get(status, b""))
+def error_body(path: bytes, reason: object) -> bytes:
+    """The Open Inference Protocol has its own key."""
+    keys = ("error", "detail") if path.startswith(b"/v2") else ("detail",)
+    return encode_json(dict.fromkeys(keys, reason))
+
+
+def refuse(connection: Connection, request: Request, status: int, reason: str) -> None:
+    body, headers = error_body(request.url, reason), JSON + _ADVICE.get(status, b"")
+    size_bytes, request.body = len(request.body), b""
+    respond = partial(connection.respond, request, status, body, headers)
+    if status == 429:
+        connection.clients.pace(respond, size_bytes)
+    else:
+        respond()
 
 
 def _seconds(milliseconds: bytes) -> float:

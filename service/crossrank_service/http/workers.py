@@ -1,11 +1,15 @@
 """Runs the server: in this process for one worker, and under uvicorn's supervisor for more."""
 
+import logging
 import math
 import os
+import resource
 import signal
 import socket
 import sys
 import threading
+import time
+from contextlib import suppress
 from functools import partial
 from multiprocessing import parent_process
 from pathlib import Path
@@ -14,15 +18,18 @@ from typing import Any
 import uvicorn
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
+from uvicorn.supervisors.multiprocess import Process
 
 from ..atomic import replace_text
 from ..cores import usable_cores
 from ..errors import ConfigError, CrossrankError
+from ..serving.backoff import Backoff
 from ..serving.logs import LOG_CONFIG, log
+from ..serving.scratch import in_memory, scratch_folder
 from ..serving.settings import Settings
-from .scratch import in_memory, scratch_folder
+from .clients import MOST_CONNECTIONS, SPARE_DESCRIPTORS
 
-_FAILURE = "failure"
+_FAILURE, _STEADY_SECONDS = "failure", 30
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -44,6 +51,7 @@ def serve(settings: Settings, listener: socket.socket) -> None:
     """Returns after SIGTERM or SIGINT, once every accepted request has its answer."""
     workers = settings.workers or usable_cores()
     memory = in_memory(2 * settings.counts_memory_mb << 20) if settings.feedback else None
+    _allow_more_descriptors()
     with listener, scratch_folder() as folder, scratch_folder(memory) as for_counts:
         config = uvicorn.Config(
             partial(_worker_app, settings, folder, for_counts),
@@ -55,6 +63,7 @@ def serve(settings: Settings, listener: socket.socket) -> None:
             log_config=LOG_CONFIG,
             log_level="warning",
             proxy_headers=False,
+            backlog=MOST_CONNECTIONS,
             timeout_lame_duck=settings.drain_s,
             timeout_graceful_shutdown=math.ceil(settings.read_timeout_s) + 15,
             timeout_worker_healthcheck=30,
@@ -66,12 +75,54 @@ def serve(settings: Settings, listener: socket.socket) -> None:
                 signal.signal(number, lambda *_: None)
             uvicorn.Server(config).run([listener])
             return
-        _Supervisor(config, [listener]).run()
-        if (failure := folder / _FAILURE).exists():
-            raise CrossrankError(failure.read_text(encoding="utf-8"))
+        (supervisor := _Supervisor(config, [listener])).run()
+        if supervisor.has_failed:
+            failure = folder / _FAILURE
+            cause = failure.read_text(encoding="utf-8") if failure.exists() else ""
+            raise CrossrankError(cause or "a worker did not start")
+
+
+def _allow_more_descriptors() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = max(soft, min(hard, MOST_CONNECTIONS + SPARE_DESCRIPTORS))
+    with suppress(ValueError, OSError):  # macOS has a lower limit than it tells
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 class _Supervisor(Multiprocess):
+    """It stops if one of the first workers cannot start. Any later one is tried again and again."""
+
+    has_failed = False
+
+    def init_processes(self) -> None:
+        super().init_processes()
+        self._first, self._backoff = set(self.processes), Backoff()
+        self._replaced = time.monotonic()
+
+    def keep_subprocess_alive(self) -> None:
+        for at, process in enumerate(self.processes):
+            timeout = self.config.timeout_worker_healthcheck
+            if self.should_exit.is_set() or process.is_alive(timeout):
+                continue
+            process.kill()
+            process.join()
+            if process.exitcode == STARTUP_FAILURE and process in self._first:
+                self.has_failed = True
+                self.should_exit.set()
+            elif self._backoff.is_due():
+                self._replace(at)
+
+    def _replace(self, at: int) -> None:
+        if time.monotonic() - self._replaced > _STEADY_SECONDS:
+            self._backoff.reset()
+        self._replaced = time.monotonic()
+        self._backoff.failed(0)
+        try:
+            (process := Process(self.config, self.sockets)).start()
+            self.processes[at] = process
+        except OSError as error:
+            log("a worker cannot be replaced yet", logging.ERROR, cause=str(error))
+
     def terminate_all(self) -> None:
         # While this copy is open, the port goes on taking connections that no worker will answer.
         for listener in self.sockets:
@@ -94,5 +145,7 @@ def _worker_app(settings: Settings, shared: Path, for_counts: Path) -> Any:
     try:
         return create_app(settings, shared, for_counts)
     except CrossrankError as error:
-        replace_text(shared / _FAILURE, str(error))
+        log("a worker did not start", logging.ERROR, cause=str(error))
+        with suppress(OSError):
+            replace_text(shared / _FAILURE, str(error))
         sys.exit(STARTUP_FAILURE)

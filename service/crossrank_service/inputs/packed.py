@@ -155,8 +155,8 @@ def _read_request(
 ) -> int:
     """`packed` is `[context, candidates, PADDING]`; `cells` is as for `Given`, and all `ABSENT`.
 
-    `fields` has each field's `_name_key` and column, in the order in which msgspec writes them. Returns
-    the number of tokens used, or its complement if any cell is deferred.
+    `fields` has each field's `_name_key` and column, in the order in which msgspec writes them.
+    Returns the number of tokens used, or its complement if any cell is deferred.
     """
     rules = Rules(table, forms, letters, zone)  # here, as a tuple is slow to pass from Python
     at, used, deferred = address(packed) + 1, 0, False
@@ -195,6 +195,15 @@ def moved(keys: Ints, by: int) -> Ints:
     return np.where(keys > MISSING, keys + (by << SPAN_SHIFT), keys)
 
 
+def _packable(value: Any) -> Any:
+    """Itself, or else one that is deferred, so that its neighbours keep the quick way."""
+    try:
+        _pack_into(value, bytearray())
+    except _UNPACKABLE:
+        return {}
+    return value
+
+
 class KeyMaker:
     """Applies the value rule to the values of some features."""
 
@@ -208,7 +217,7 @@ class KeyMaker:
         try:
             keys, tokens = self._read(column, values, is_canonical=False)
         except _UNPACKABLE:
-            keys, tokens = np.full(len(values), DEFERRED), NO_TOKENS
+            keys, tokens = self._read(column, list(map(_packable, values)), is_canonical=False)
         feature, spelled = self.features[column], []
         of_text: dict[str, Canonical] = {}
         deferred = np.flatnonzero(keys == DEFERRED)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import repeat
 from operator import attrgetter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
 from msgspec import UNSET
@@ -12,14 +12,14 @@ from ..errors import RequestError
 from ..features.feature import Feature
 from .signature import Signature
 
-_Scalar = str | int | float | bool | None
+Scalar = str | int | float | bool | None
 _Number = int | float | str | None
 _TYPES: dict[str, Any] = {
-    "category": _Scalar,
-    "text": _Scalar,
+    "category": Scalar,
+    "text": Scalar,
     "number": _Number,
     "time": _Number,
-    "list": _Scalar | list[_Scalar],
+    "list": Scalar | list[Scalar],
     "vector": list[float] | str | None,
 }
 _CANDIDATE_ONLY = ("id", "bid")
@@ -34,6 +34,18 @@ MAX_REQUEST_ID = 200
 """The characters of a request's id that count."""
 REQUEST_ID = "served_request_id"
 """The column by which the request log, and a log that `join` made of it, are known."""
+
+
+class _AnyArray(msgspec.Struct, array_like=True, gc=False):
+    pass
+
+
+class _AnyObject(TypedDict):
+    pass
+
+
+_Unread = Scalar | _AnyArray | _AnyObject
+"""Any value. What an array or an object holds is skipped, and so takes no memory."""
 
 
 def as_id(name: str) -> Feature:
@@ -60,12 +72,12 @@ class RequestTypes:
         ordered = sorted(
             (by_name[name] for name in columns if name in by_name), key=lambda each: each.context
         )
-        types = {"id": _Scalar} | {each.name: _TYPES[each.type] for each in ordered}
+        types = {"id": Scalar} | {each.name: _TYPES[each.type] for each in ordered}
         types.setdefault("bid", _Number | dict[str, _Number])
         for name, kind in _OF_A_RESULT.items() if of_events else ():
             types.setdefault(name, kind)
         for name in filter(is_valid_name, (*columns, *sorted(unused))):
-            types.setdefault(name, Any)
+            types.setdefault(name, _Unread)
 
         self.attributes = {
             name: name if name in _CANDIDATE_ONLY else f"field_{at}"

@@ -23,7 +23,8 @@ from .signature import Signature
 NO_LIMIT = 2**31
 _ID = attrgetter("id")
 _A_BID = Feature(name="bid", type="number")
-_COUNT_FIRST_BYTES = 1 << 19
+_COUNT_FIRST_FIELDS = 1 << 23
+_HEAVY_BYTES, _HEAVY_VALUES = 4 << 20, 400_000
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
@@ -33,6 +34,34 @@ class _Anything(msgspec.Struct, gc=False):
 
 class _Outline(msgspec.Struct):
     candidates: list[_Anything | str | int] | _Anything
+
+
+def _count(character: str, body: bytes | bytearray) -> int:
+    return int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord(character)))
+
+
+def is_heavy(body: bytes | bytearray) -> bool:
+    """Whether one step of reading this JSON might take over some 30 ms."""
+    if len(body) <= 2 * _HEAVY_VALUES:
+        return False
+    return len(body) > _HEAVY_BYTES or _count(",", body) > _HEAVY_VALUES
+
+
+def check_size(candidates: int, limit: int, place: str = "candidates") -> None:
+    if candidates > limit:
+        raise TooLargeError(f"{place}: {candidates:,} is over the limit of {limit:,}")
+
+
+def count_first(body: bytes | bytearray, fields: int, limit: int) -> int:
+    """How many candidates a request or its events list, if as objects they may be over `limit`.
+
+    Millions of `{}` would take gigabytes with their `fields`, so they are counted as nothing.
+    """
+    if len(body) * fields <= _COUNT_FIRST_FIELDS or _count("{", body) <= 2 * limit:
+        return 0
+    found = msgspec.json.decode(body, type=list[_Outline] | _Outline)
+    lists = (each.candidates for each in (found if isinstance(found, list) else [found]))
+    return sum(len(each) for each in lists if isinstance(each, list))
 
 
 class Query(msgspec.Struct, gc=False):
@@ -52,6 +81,8 @@ class Query(msgspec.Struct, gc=False):
     """The ids of the candidates that were left out."""
     ranked: Sequence[Any] = ()
     """With a `trace`: every result, best first, once it has been ranked."""
+    reply: Any = None
+    """Whatever else its protocol needs for the answer."""
 
 
 class RequestReader:
@@ -64,10 +95,11 @@ class RequestReader:
         counts: CountSource | None = None,
     ) -> None:
         self.signature, self.max_candidates = signature, max_candidates
+        self.inputs = signature.inputs()
         self.types = RequestTypes(signature, unused)
         self._item, self._takes_bare_ids = signature.item, side_tables.catalog is not None
         self._json = msgspec.json.Decoder(self.types.request).decode
-        self._no_context = self.types.context()
+        self._no_context, self._fields = self.types.context(), len(self.types.attributes)
         self._maker = KeyMaker(signature.fields, finite=True)
         self._columns = signature.places() | ({"id": signature.id_place} if signature.item else {})
         self._structs = StructReader(self._maker, list(self.types.attributes), self._columns)
@@ -76,8 +108,9 @@ class RequestReader:
 
     def from_json(self, body: bytes | bytearray, traced: bool = False) -> Query:
         try:
-            if len(body) > _COUNT_FIRST_BYTES:
-                self._count_first(body)
+            if len(body) * self._fields > _COUNT_FIRST_FIELDS:
+                limit = self.max_candidates
+                check_size(count_first(body, self._fields, limit), limit)
             request = self._json(body)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             self._refuse(explain_json_error(body, error))
@@ -94,18 +127,6 @@ class RequestReader:
         except (UnicodeEncodeError, RecursionError) as error:
             raise RequestError(f"the request cannot be read: {error}") from None
         return self._query(checked, traced)
-
-    def _count_first(self, body: bytes | bytearray) -> None:
-        """Millions of `{}` would take gigabytes as candidates, so count them as nothing first."""
-        if np.count_nonzero(np.frombuffer(body, np.uint8) == ord("{")) > 2 * self.max_candidates:
-            candidates = msgspec.json.decode(body, type=_Outline).candidates
-            self._check_size(len(candidates) if isinstance(candidates, list) else 0)
-
-    def _check_size(self, rows: int) -> None:
-        if rows > self.max_candidates:
-            raise TooLargeError(
-                f"candidates: {rows:,} is over the limit of {self.max_candidates:,}"
-            )
 
     def _refuse(self, error: msgspec.ValidationError) -> NoReturn:
         in_body = " - at `$" not in str(error)
@@ -136,7 +157,7 @@ class RequestReader:
         if not isinstance(candidates, list):
             return self._column_ids(candidates)
         if len(candidates) > self.max_candidates:
-            self._check_size(len(candidates))
+            check_size(len(candidates), self.max_candidates)
         try:
             return list(map(_ID, candidates))
         except AttributeError:
@@ -151,7 +172,7 @@ class RequestReader:
         return self._ids(request)
 
     def _column_ids(self, columns: Any) -> list[Any]:
-        self._check_size(rows := self.types.size_of(columns))
+        check_size(rows := self.types.size_of(columns), self.max_candidates)
         return [UNSET] * rows if columns.id is UNSET else columns.id
 
     def _read_deferred(self, request: Any, given: Given) -> None:

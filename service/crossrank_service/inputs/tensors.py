@@ -1,7 +1,7 @@
 """Tensors, as the Open Inference Protocol has them, to the columns of an ordinary request."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from ..errors import RequestError, TooLargeError
+from ..features.values import MAX_BAG_BYTES
 from ..native.kernel import kernel
 from ..tables.cells import widened
 from .requests import Query, RequestReader
@@ -19,6 +20,8 @@ _DTYPES = {
     **{f"UINT{bits}": f"<u{bits // 8}" for bits in (8, 16, 32, 64)},
     **{f"FP{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
 }
+_NARROW = ("FP16", "FP32")
+_MOST_BINARY_VALUES = 1 << 22
 
 
 class Tensor(NamedTuple):
@@ -31,15 +34,17 @@ class Tensor(NamedTuple):
     raw: np.ndarray
 
 
-def read_tensors(reader: RequestReader, tensors: Iterable[Tensor], traced: bool) -> Query:
+def read_tensors(reader: RequestReader, tensors: Sequence[Tensor], traced: bool) -> Query:
     """A tensor that has a single row, beside others that have more, is the context."""
+    _check_shapes(reader, tensors)
     columns: dict[str, list[Any]] = {}
+    is_verbatim = reader.signature.features[0].is_verbatim
     for tensor in tensors:
         if tensor.name in columns:
-            raise RequestError(f"input {tensor.name[:200]!r} is given twice")
-        columns[tensor.name] = _rows(
-            tensor, reader.max_candidates, reader.signature.features[0].is_verbatim
-        )
+            raise RequestError(f"{_place(tensor)} is given twice")
+        field = reader.inputs.get(tensor.name)
+        stays_float32 = bool(field and field.length) and tensor.datatype == "FP32"
+        columns[tensor.name] = _rows(tensor, is_verbatim or stays_float32)
     context = {}
     if any(len(values) > 1 for values in columns.values()):
         context = {name: columns.pop(name)[0] for name in list(columns) if len(columns[name]) == 1}
@@ -49,25 +54,47 @@ def read_tensors(reader: RequestReader, tensors: Iterable[Tensor], traced: bool)
     return query
 
 
-def _rows(tensor: Tensor, max_rows: int, verbatim: bool) -> list[Any]:
+def _place(tensor: Tensor) -> str:
+    return f"input {tensor.name[:200]!r}"
+
+
+def _check_shapes(reader: RequestReader, tensors: Sequence[Tensor]) -> None:
+    """Before any value is made, as a byte of a tensor may become fifty."""
+    values = size_bytes = 0
+    for tensor in tensors:
+        rows, width = (*tensor.shape, 1, 1)[:2]
+        if rows > (limit := reader.max_candidates):
+            raise TooLargeError(f"{_place(tensor)}: {rows:,} rows are over the limit of {limit:,}")
+        if width > 1 and (field := reader.inputs.get(tensor.name)):
+            items = (math.inf if field.last else MAX_BAG_BYTES) if field.type == "list" else 1
+            if width > (most := field.length or items):
+                raise RequestError(f"{_place(tensor)}: a row has {width:,} values, over {most:,}")
+        if tensor.data is None:
+            values, size_bytes = values + rows * width, size_bytes + len(tensor.raw)
+    if size_bytes >= values > (limit := max(_MOST_BINARY_VALUES, size_bytes // 4)):
+        raise TooLargeError(f"{values:,} values in binary are over the limit of {limit:,}")
+
+
+def _rows(tensor: Tensor, as_they_are: bool) -> list[Any]:
     """One value for each row; a row of several, or of none, is a list."""
-    place, count = f"input {tensor.name[:200]!r}", math.prod(tensor.shape)
     rows, width = (*tensor.shape, 1, 1)[:2]
-    if rows > max_rows:
-        raise TooLargeError(f"{place}: {rows:,} rows are over the limit of {max_rows:,}")
     if tensor.datatype != "BYTES" and tensor.datatype not in _DTYPES:
-        raise RequestError(f"{place}: the datatype is not BYTES, BOOL or a number's")
+        raise RequestError(f"{_place(tensor)}: the datatype is not BYTES, BOOL or a number's")
     try:
-        values = _values(tensor, count, tensor.datatype in ("FP16", "FP32") and not verbatim)
+        values = _values(tensor, rows * width, tensor.datatype in _NARROW and not as_they_are)
     except (ValueError, TypeError):
         raise RequestError(
-            f"{place}: the data is not {tensor.datatype}, in UTF-8 if text"
+            f"{_place(tensor)}: the data is not {tensor.datatype}, in UTF-8 if text"
         ) from None
-    if len(values) != count:
-        raise RequestError(f"{place}: its shape has {count} values, and its data {len(values)}")
+    _check_count(tensor, len(values))
     if width == 1:
         return values
     return [values[row * width : (row + 1) * width] for row in range(rows)]
+
+
+def _check_count(tensor: Tensor, found: int) -> None:
+    if found != (count := math.prod(tensor.shape)):
+        raise RequestError(f"{_place(tensor)}: its shape has {count} values, and its data {found}")
 
 
 def _values(tensor: Tensor, count: int, is_narrow: bool) -> list[Any]:
@@ -76,6 +103,7 @@ def _values(tensor: Tensor, count: int, is_narrow: bool) -> list[Any]:
         return _strings(tensor.raw, count)
     if values is None:
         numbers = tensor.raw.view(_DTYPES[tensor.datatype])
+        _check_count(tensor, len(numbers))
         return (widened(numbers) if is_narrow else numbers).tolist()  # type: ignore[no-any-return]
     if values and len(tensor.shape) == 2 and type(values[0]) is list:
         values = list(chain.from_iterable(values))

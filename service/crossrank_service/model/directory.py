@@ -15,7 +15,18 @@ from ..atomic import locked, replace_text, sync
 from ..errors import BundleError, suggest
 from .manifest import MANIFEST, Manifest, Pause, no_pause
 
-_DRAFT, _NAME = ".draft-", "%Y%m%d-%H%M%S"
+_LOCK, _DRAFT, _DRAFTS_LOCK = ".lock", ".draft-", ".writing-"
+_NAME = "%Y%m%d-%H%M%S"
+
+
+@contextmanager
+def _held(file: Path, wait: bool = True) -> Iterator[None]:
+    """The file goes with the lock, so that a copy of the directory has none."""
+    with locked(file, wait):
+        try:
+            yield
+        finally:
+            file.unlink(missing_ok=True)
 
 
 class ModelDirectory:
@@ -71,27 +82,35 @@ class ModelDirectory:
         """A folder in which to write a version. It is deleted unless it is given to `add`."""
         self.check_usable()
         is_new = not self.path.exists()
-        folder = self.path / f"{_DRAFT}{uuid.uuid4().hex}"
+        folder = self.path / f"{_DRAFT}{(name := uuid.uuid4().hex)}"
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             with ExitStack() as held:
                 with self.lock():
                     self._delete_abandoned_drafts()
+                    held.enter_context(self._writing(name))
                     folder.mkdir()
-                    held.enter_context(locked(folder))
                 yield folder
         except OSError as error:
             raise BundleError(f"cannot write a version to {self.path}: {error}") from None
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
             if is_new:
                 with suppress(OSError):
                     self.path.rmdir()
 
     @contextmanager
+    def _writing(self, name: str, wait: bool = True) -> Iterator[None]:
+        """Hold a draft's lock, and then delete whatever is left of it."""
+        with _held(self.path / f"{_DRAFTS_LOCK}{name}", wait):
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.path / f"{_DRAFT}{name}", ignore_errors=True)
+
+    @contextmanager
     def lock(self) -> Iterator[None]:
         """Hold this around `add`, `promote` and `prune`."""
-        with locked(self.path):
+        with _held(self.path / _LOCK):
             yield
             sync(self.path)
 
@@ -127,9 +146,11 @@ class ModelDirectory:
         self._delete_abandoned_drafts()
 
     def _delete_abandoned_drafts(self) -> None:
-        for folder in self.path.glob(f"{_DRAFT}*"):
-            with suppress(BlockingIOError, FileNotFoundError), locked(folder, wait=False):
-                shutil.rmtree(folder, ignore_errors=True)
+        for prefix in (_DRAFT, _DRAFTS_LOCK):
+            for each in self.path.glob(f"{prefix}*"):
+                name = each.name.removeprefix(prefix)
+                with suppress(BlockingIOError, PermissionError), self._writing(name, wait=False):
+                    pass
 
     def _read(self, name: str) -> str:
         try:

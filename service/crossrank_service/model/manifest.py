@@ -27,7 +27,7 @@ FOR_ONE_REQUEST: dict[Precision, str] = {
 }
 FIRST_PRODUCTS: dict[Precision, str] = {"int8": "first-products-int8.onnx"}
 """A version has these two only where they gain."""
-_CHUNK_BYTES = 1 << 18
+CHUNK_BYTES = 1 << 18
 
 Pause = Callable[[], None]
 """Called between short steps of loading, so that a live server can let requests go first."""
@@ -114,6 +114,15 @@ class Manifest(Frozen):
         raise BundleError(f"version {folder.name} cannot be opened: {cause}")
 
 
+def is_whole(folder: Path) -> bool:
+    """Whether it has every file that its manifest lists, whatever they hold."""
+    try:
+        names = json.loads((folder / MANIFEST).read_bytes())["checksums"]
+        return all((folder / name).exists() for name in names)
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return False
+
+
 def _verify(folder: Path, content: dict[str, Any], sums: dict[str, str], pause: Pause) -> None:
     for name, expected in sums.items():
         found = _content_sum(content) if name == MANIFEST else _file_sum(folder / name, pause)
@@ -128,7 +137,7 @@ def _content_sum(content: dict[str, Any]) -> str:
 def _file_sum(file: Path, pause: Pause) -> str:
     digest = hashlib.sha256()
     with file.open("rb", buffering=0) as stream:
-        while chunk := stream.read(_CHUNK_BYTES):
+        while chunk := stream.read(CHUNK_BYTES):
             digest.update(chunk)
             pause()
     return digest.hexdigest()

@@ -18,7 +18,7 @@ from .envelope import Envelope
 Provider = Literal["cpu", "cuda"]
 ONE_REQUEST_ROWS = 48
 """From about this many candidates on, a request is scored faster by the graph for one request."""
-CUDA = "CUDAExecutionProvider"
+CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
 ort.disable_telemetry_events()  # for a program that loaded ONNX Runtime before crossrank
 
@@ -26,7 +26,7 @@ ort.disable_telemetry_events()  # for a program that loaded ONNX Runtime before 
 def open_session(
     graph: Path | bytes, provider: Provider = "cpu", exact_sums: bool = True
 ) -> ort.InferenceSession:
-    options = ort.SessionOptions()
+    options, name = ort.SessionOptions(), graph.name if isinstance(graph, Path) else "a graph"
     if isinstance(graph, Path):  # by its bytes, as ONNX Runtime takes only names that are UTF-8
         folder = os.fsencode(graph.parent)
         options.add_session_config_entry(
@@ -41,7 +41,10 @@ def open_session(
     options.enable_mem_pattern = False
     options.log_severity_level = 3
     if provider == "cpu":
-        return ort.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
+        try:
+            return ort.InferenceSession(graph, options, [_CPU], enable_fallback=False)
+        except Exception as error:  # ONNX Runtime's exceptions share no base of their own
+            raise ProviderError(f"ONNX Runtime cannot load {name}: {error}") from None
     try:
         with redirect_stdout(sys.stderr):
             ort.preload_dlls()  # where pip put them; a build may list CUDA only once they load
@@ -50,7 +53,7 @@ def open_session(
         # TF32 moves probabilities by 1e-3. Fallback would go on to the CPU, at load or mid-run.
         providers = [(CUDA, {"use_tf32": "0"})]
         session = ort.InferenceSession(graph, options, providers, enable_fallback=False)
-    except Exception as error:  # ONNX Runtime's exceptions share no base of their own
+    except Exception as error:
         raise ProviderError(f"CUDA did not come up: {error}") from None
     if CUDA not in session.get_providers():
         raise ProviderError(f"CUDA did not come up: {_why_cuda_does_not_load()}")

@@ -55,12 +55,17 @@ class ModelVersion:
         provider: ProviderChoice = "auto",
         precision: PrecisionChoice = "auto",
         pause: Pause = no_pause,
+        mapped: bool = True,
     ) -> None:
+        """Unless `mapped`, it reads its tables into memory, and then no change to them matters."""
+        self.is_mapped = mapped
+        mode: Literal["r"] | None = "r" if mapped else None
         self.folder, self.name, self._pause = folder, folder.name, pause
         self.manifest = Manifest.read(folder, verify=pause)
         features = self.manifest.features
-        self._vocabulary = Vocabulary.load(features, folder)
-        self._embeddings = Embeddings(features, np.load(folder / EMBEDDINGS, mmap_mode="r"))
+        self._vocabulary = Vocabulary.load(features, folder, mode)
+        (table := np.load(folder / EMBEDDINGS, mode)).setflags(write=False)
+        self._embeddings = Embeddings(features, table)
         self._probes = Probes(folder, self.manifest)
         self.passed_over: list[str] = []
         """Why `auto` did not take a faster provider or precision."""

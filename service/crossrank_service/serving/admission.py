@@ -1,22 +1,32 @@
 """One request's way through a worker: admit it, read it, queue it, answer it and record it."""
 
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from time import perf_counter
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
 
-from ..errors import CrossrankError, DeadlineError, NotReadyError, OverloadedError
-from ..features.batch import FeatureBatch
+from ..apart import AT_ONCE, OutOfTime, TimeLimit, apart
+from ..errors import CrossrankError, DeadlineError, NotReadyError, OverloadedError, ScoringError
 from ..inputs.requests import Query
 from .batcher import Batcher, Job, Predict, Scores
-from .log_capture import Captured
+from .log_capture import Capture, Captured
 from .metrics import Metrics
 from .request_log import RequestLog
 from .servable import Servable
 from .settings import Settings
 from .watcher import VersionWatcher
 
-_LARGE_REQUEST_BYTES = 1 << 16
+_LARGE_REQUEST_BYTES, _SURELY_QUICK_BYTES = 1 << 16, 1 << 13
+_READING_SECONDS = 0.04
+"""Of the event loop's time. A request that needs more is read again, apart."""
+_Read = tuple[Query, Captured | None]
+_TOO_LATE = "the deadline passed before scoring"
 
 
 class Caller(Protocol):
@@ -24,7 +34,14 @@ class Caller(Protocol):
 
     request_id: str
 
-    def read(self, servable: Servable, traced: bool) -> Query: ...
+    def is_heavy(self) -> bool:
+        """Whether one step of `read`, which nothing can cut short, might take too long."""
+
+    def read(self, servable: Servable, traced: bool) -> Query:
+        """It changes nothing, as it may be given up, or be called in another process."""
+
+    def let_go(self) -> None:
+        """It will not be read again."""
 
     def prepare(self, servable: Servable, query: Query, scores: Scores) -> None:
         """Make the answer, without sending it yet."""
@@ -39,58 +56,111 @@ class Admission:
     ) -> None:
         self._watcher, self.metrics, self.log = watcher, metrics, log
         self.batcher = Batcher(settings.batch_wait_ms / 1000)
-        self._max_queued = settings.max_queue_candidates
+        self.queued_bytes = 0
+        """About how much memory the requests take that have been admitted and not answered."""
+        self._max_queued, self._max_bytes = settings.max_queue_candidates, settings.budget_bytes
+        self._limited = TimeLimit(_READING_SECONDS).run
+        self._waiters = ThreadPoolExecutor(AT_ONCE, "apart")
 
-    def submit(
-        self, caller: Caller, size_bytes: int, started: float, deadline: float
-    ) -> Job | None:
-        """Raises if the request is refused. Otherwise `caller` is answered, now or by the job.
+    def submit(self, caller: Caller, size_bytes: int, started: float, deadline: float) -> Job:
+        """Raises if the request is refused. Otherwise the job answers `caller`, on a later turn.
 
         Times are by `perf_counter`.
         """
-        received, batcher, in_service = perf_counter(), self.batcher, self._watcher.in_service
+        received, in_service = perf_counter(), self._watcher.in_service
         if in_service is None:
             raise NotReadyError("no model is ready")
         # Decided before reading, so that a refusal costs little. Large requests cannot take the
         # last quarter of the queue, so they never crowd out the small ones.
-        if batcher.queued >= self._max_queued * (0.75 if size_bytes > _LARGE_REQUEST_BYTES else 1):
+        share = 0.75 if size_bytes > _LARGE_REQUEST_BYTES else 1
+        if (
+            self.batcher.queued >= self._max_queued * share
+            or self.queued_bytes >= self._max_bytes * share
+        ):
             raise OverloadedError("the queue is full; try again")
         if deadline < received:
-            raise DeadlineError("the deadline passed before scoring")
+            raise DeadlineError(_TOO_LATE)
         servable, predict = in_service
-        query = caller.read(servable, self.log is not None and self.log.samples())
-        batch = query.resolution.batch
-        captured = self.log.capture(servable, query) if self.log and query.sent else None
-        job = _Job(
-            predict, batch, len(batch.keys), {}, deadline,
-            self, caller, servable, query, captured, started, received, perf_counter(),
-        )  # fmt: skip
-        if not job.left:
-            job.scores = {label: [] for label in servable.predictor.labels}
-            job.finish(job.read)
-            return None
-        predictor = servable.predictor
-        batcher.tile_rows, batcher.is_off_loop = predictor.tile_rows, predictor.is_on_device
+        job = _Job(predict, {}, deadline, self, caller, servable, started, received, size_bytes)
+        capture = self.log.capture(servable) if self.log else None
+        if size_bytes > _SURELY_QUICK_BYTES:
+            self._read_with_care(job, partial(job.read, capture))
+        else:
+            self._queue(job, job.read(capture))
+        self.queued_bytes += job.size_bytes
+        return job
+
+    def _read_with_care(self, job: "_Job", read: Callable[[], _Read]) -> None:
+        found = None
+        with suppress(OutOfTime):
+            found = None if job.caller.is_heavy() else self._limited(read)
+        if found:
+            return self._queue(job, found)
+        self.metrics.count_read_apart()
+        loop = asyncio.get_running_loop()
+        reading = loop.run_in_executor(self._waiters, job.read_apart, read)
+        return reading.add_done_callback(partial(self._queue_late, job))
+
+    def _queue_late(self, job: "_Job", reading: asyncio.Future[_Read]) -> None:
+        try:
+            before = job.size_bytes
+            self._queue(job, reading.result())
+            self.queued_bytes += job.size_bytes - before
+        except CrossrankError as error:
+            job.fail(error)
+        except Exception:
+            logging.getLogger("crossrank").exception("a request failed")
+            job.fail(ScoringError("internal error"))
+
+    def _queue(self, job: "_Job", read: _Read) -> None:
+        job.caller.let_go()
+        (job.query, job.captured), batcher, predictor = read, self.batcher, job.servable.predictor
+        job.batch = batch = job.query.resolution.batch
+        job.left, job.decoded = len(batch.keys), perf_counter()
+        job.size_bytes += 8 * (batch.keys.size + len(batch.tokens))
+        if job.left:
+            batcher.tile_rows, batcher.is_off_loop = predictor.tile_rows, predictor.is_on_device
+        else:
+            job.scores = {label: [] for label in predictor.labels}
         batcher.submit(job)
         self.metrics.set_queued(batcher.queued)
-        return job
 
 
 class _Job(msgspec.Struct, gc=False):
     predict: Predict
-    batch: FeatureBatch
-    left: int
     scores: Scores
     deadline: float
-
     admission: Admission
     caller: Caller
     servable: Servable
-    query: Query
-    captured: Captured | None
     started: float
     received: float
-    read: float
+    size_bytes: int
+    """Its part of `Admission.queued_bytes`."""
+
+    # These are set once it has been read.
+    query: Any = None
+    batch: Any = None
+    captured: Captured | None = None
+    left: int = 0
+    decoded: float = 0
+
+    def read(self, capture: Capture | None) -> _Read:
+        query = self.caller.read(self.servable, capture is not None)
+        return query, capture.of(query) if capture else None
+
+    def read_apart(self, read: Callable[[], _Read]) -> _Read:
+        """A batch's catalogue is this process's too, so it is not sent back."""
+
+        def with_items(found: _Read, items: Any) -> _Read:
+            resolution = found[0].resolution
+            resolution.batch = msgspec.structs.replace(resolution.batch, items=items)
+            return found
+
+        if self.deadline < perf_counter():
+            raise DeadlineError(_TOO_LATE)
+        catalog = self.servable.tables.side_tables.catalog
+        return with_items(apart(lambda: with_items(read(), None)), catalog and catalog.vectors)
 
     def finish(self, scored_from: float) -> None:
         scored, admission, caller = perf_counter(), self.admission, self.caller
@@ -100,11 +170,13 @@ class _Job(msgspec.Struct, gc=False):
             admission.batcher.queued,
             self.started,
             self.received,
-            self.read,
+            self.decoded,
             scored_from,
             scored,
             perf_counter(),
         )
+        admission.queued_bytes -= self.size_bytes
+        self.size_bytes = 0
         caller.send()
         if admission.log and self.captured:
             admission.log.offer(
@@ -112,5 +184,6 @@ class _Job(msgspec.Struct, gc=False):
             )
 
     def fail(self, error: CrossrankError) -> None:
+        self.admission.queued_bytes -= self.size_bytes
         self.admission.metrics.set_queued(self.admission.batcher.queued)
         self.caller.fail(error)

@@ -22,6 +22,8 @@ from ..model.predictor import TILE_ROWS, Outputs
 log = logging.getLogger("crossrank")
 
 _MOST_TURNS_GIVEN = 32
+_TOKENS_A_ROW = 512
+"""So many tokens of lists and texts take a row's place in a tile."""
 
 Predict = Callable[[FeatureBatch], Outputs]
 Scores = dict[str, list[float]]
@@ -34,9 +36,9 @@ class Job(Protocol):
 
     batch: FeatureBatch
     left: int
-    """How many of its rows, the last ones, are still to score. At first all, and at least one."""
+    """How many of its rows, the last ones, are still to score. At first all."""
     scores: Scores
-    """Empty at first; the batcher fills it."""
+    """Empty at first, unless it has no rows; the batcher fills it."""
     deadline: float
     """By `perf_counter`. Lower it to abandon the job."""
 
@@ -66,6 +68,9 @@ class Batcher:
         self._thread = ThreadPoolExecutor(1, "device")
 
     def submit(self, job: Job) -> None:
+        if not job.left:
+            self._loop.call_soon(self._finish, job, perf_counter())
+            return
         self._jobs.append(job)
         self.queued += job.left
         if self._turn is None or self._waiting:
@@ -114,19 +119,25 @@ class Batcher:
         queue, tile_rows = self._jobs, self.tile_rows
         jobs: list[Job] = []
         parts: list[FeatureBatch] = []
-        rows, predict = 0, queue[0].predict
+        rows, predict, most_tokens = 0, queue[0].predict, tile_rows * _TOKENS_A_ROW
         while queue and rows < tile_rows and queue[0].predict is predict:
             job = queue.popleft()
             if job.deadline < now:
                 self._drop(job, DeadlineError("the deadline passed before scoring"))
                 continue
             part, size = job.batch, job.left
-            if size > tile_rows or job.scores:
-                done, size = len(part) - size, min(size, tile_rows)
-                part = part.take(slice(done, done + size))
+            if size > tile_rows or job.scores or len(part.tokens) > most_tokens:
+                done = len(part) - size
+                try:
+                    size = part.rows_within(done, min(size, tile_rows), most_tokens)
+                    part = part.take(slice(done, done + size))
+                except Exception:
+                    log.exception("scoring failed")
+                    self._drop(job, ScoringError("internal error"))
+                    continue
             jobs.append(job)
             parts.append(part)
-            rows += size
+            rows += size + len(part.tokens) // _TOKENS_A_ROW
         return jobs, parts
 
     def _score(
@@ -158,13 +169,19 @@ class Batcher:
             job.left -= size
             if job.left:
                 self._jobs.append(job)  # behind the others, so that small requests get their turn
-                continue
-            try:
-                job.finish(began)
-            except Exception:
-                log.exception("answering failed")
-                job.fail(ScoringError("internal error"))
+            else:
+                self._finish(job, began)
+
+    def _finish(self, job: Job, began: float) -> None:
+        try:
+            job.finish(began)
+        except Exception:
+            log.exception("answering failed")
+            self._drop(job, ScoringError("internal error"))
 
     def _drop(self, job: Job, error: CrossrankError) -> None:
         self.queued -= job.left
-        job.fail(error)
+        try:
+            job.fail(error)
+        except Exception:
+            log.exception("refusing failed")

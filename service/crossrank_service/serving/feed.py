@@ -59,11 +59,8 @@ class Feed:
         threading.Thread(target=self._maintain, name="snapshots", daemon=True).start()
 
     def counts_for(self, version: ModelVersion) -> SharedCounts:
-        manifest = version.manifest
         try:
-            return SharedCounts(
-                manifest.signature, version.folder, manifest.is_joined, self._shared, self._limit
-            )
+            return SharedCounts(version, self._shared, self._limit)
         except OSError as error:
             raise StoreError(f"cannot keep counts in {self._shared}: {error.strerror}") from None
 

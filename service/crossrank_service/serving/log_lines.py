@@ -5,7 +5,7 @@ candidates share is encoded once, and a side table's are encoded ahead. A kernel
 together from the cells that the resolution's trace names.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -31,6 +31,7 @@ Entry = tuple[Query, Scores, str, float, Captured]
 """A traced query, its scores, its request's id, when it was answered, and what it brought."""
 _Bytes = NDArray[np.uint8]
 _INDEX, _PADDING_BYTES = attrgetter("index"), 16
+_PIECE_BYTES = 4 << 20
 _PADDING = bytes(_PADDING_BYTES)
 
 
@@ -85,10 +86,13 @@ class LogLines:
         self._heads = np.frombuffer(b"{" + b"".join(heads)[1:] + _PADDING, np.uint8)
         self._head_ends = np.cumsum([0, *map(len, heads)])
 
-    def of(self, entries: Sequence[Entry], most_bytes: int, room: _Bytes) -> _Bytes | None:
-        """Written over `room`, if they fit there.
+    def of(
+        self, entries: Sequence[Entry], most_bytes: int, room: _Bytes
+    ) -> tuple[Iterable[_Bytes], int] | None:
+        """The lines, in pieces that are written over `room` if they fit there; and their size.
 
-        None if they would be over `most_bytes`, as a long context beside many rows can be.
+        A long context beside many rows makes a small request's lines huge. Those are made only as
+        they are asked for, each piece over the last. Past `most_bytes` there are none.
         """
         queries = [entry[0] for entry in entries]
         traces: list[Any] = [query.resolution.trace for query in queries]
@@ -116,19 +120,24 @@ class LogLines:
                 )
 
         text = np.frombuffer(b"".join([b"\n", *cells.texts, _PADDING]), np.uint8)
-        layout = (
-            np.flatnonzero(text == ord("\n")),
-            sources,
-            layout_of[entry_of],
-            cells.plan,
-            np.array(cells.starts),
-        )
-        if (size := _join_cells(text, *layout, self._heads, self._head_ends, room)) > most_bytes:
+        breaks, layouts = np.flatnonzero(text == ord("\n")), layout_of[entry_of]
+        starts, heads = np.array(cells.starts), (self._heads, self._head_ends)
+
+        def join(rows: slice, out: _Bytes) -> int:
+            own = sources[rows], layouts[rows], cells.plan, np.ascontiguousarray(starts[:, rows])
+            return _join_cells(text, breaks, *own, *heads, out)
+
+        def pieces(step: int, out: _Bytes) -> Iterator[_Bytes]:
+            for first in range(0, len(sources), step):
+                while (size := join(slice(first, first + step), out)) + _PADDING_BYTES > len(out):
+                    out = np.empty(size + size // 4 + _PADDING_BYTES, np.uint8)
+                yield out[:size]
+
+        if (size := join(slice(None), room)) > most_bytes:
             return None
-        if size + len(_PADDING) > len(room):
-            room = np.empty(size + size // 4 + len(_PADDING), np.uint8)
-            _join_cells(text, *layout, self._heads, self._head_ends, room)
-        return room[:size]
+        if size + _PADDING_BYTES <= len(room):
+            return [room[:size]], size
+        return pieces(max(len(sources) * _PIECE_BYTES // size, 1), room), size
 
     def _add_requests(self, cells: _Cells, entries: Sequence[Entry], entry_of: Ints) -> None:
         stamps = encode_cells(chain.from_iterable([entry[2:4] for entry in entries]))

@@ -7,6 +7,7 @@ each value, and every candidate's probability is one.
 
 import json
 import os
+import threading
 import time
 import uuid
 from collections import defaultdict
@@ -20,7 +21,6 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from ..atomic import replace_text
 from ..native.kernel import Doubles, kernel
 
 _SECONDS = [5e-5, 1e-4, 2e-4, 3e-4, 5e-4, 7e-4, 1e-3, 2e-3, 3e-3, 5e-3, 0.01, 0.025, 0.05, 0.1]
@@ -33,7 +33,7 @@ _REQUEST, _DECODE, _QUEUE, _SCORE, _RESPOND, _BATCH, _PROBABILITY, _STATUS, _OTH
 _STAGES = {"decode": _DECODE, "queue": _QUEUE, "score": _SCORE, "respond": _RESPOND}
 _BOUNDS: list[Sequence[float]] = [*[_SECONDS] * 5, _SIZES, _SHARES]
 _EDGES = np.array([[*bounds, *[np.inf] * (32 - len(bounds))] for bounds in _BOUNDS])
-_STATUSES = (200, 400, 401, 404, 405, 408, 413, 422, 429, 431, 499, 500, 503, 504)
+_STATUSES = (200, 400, 401, 404, 405, 408, 413, 415, 422, 429, 431, 499, 500, 503, 504)
 _OUTCOMES = ("success", "failure")
 _EVENTS = {
     "model_loads": ("Versions loaded or refused, by each worker.", _OUTCOMES),
@@ -64,7 +64,7 @@ _PAIRS = {
         },
     ),
 }
-_SLOTS = ["queued", "latest", *_COUNTS]
+_SLOTS = ["queued", "latest", *_COUNTS, "read apart"]
 _SLOTS += [*(f"{name} {each}" for name, (_, all_) in _EVENTS.items() for each in all_)]
 
 
@@ -111,6 +111,8 @@ class Metrics:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._name = f"{os.getpid()}-{uuid.uuid4().hex}"
+        self._files: dict[str, bytes | Doubles] = {}
+        self._unmapped: set[str] = set()
         self._values = self._mapped(f"{self._name}.values", (_OTHER + 1, 32))
         self._other = self._values[_OTHER].data
         self._counts: dict[tuple[tuple[str, ...], ...], Doubles] = {}
@@ -125,7 +127,22 @@ class Metrics:
         draft.write_bytes(bytes(8 * shape[0] * shape[1]))
         array = np.memmap(draft, np.float64, "r+", shape=shape).view(np.ndarray)
         draft.rename(self._folder / name)
+        self._files[name] = array
         return array
+
+    def _write(self, name: str, content: bytes | Doubles) -> None:
+        draft = self._folder / f"{self._name}-{threading.get_ident()}.draft"
+        draft.write_bytes(bytes(content))
+        draft.rename(self._folder / name)
+        self._files[name] = content
+
+    def restore(self) -> None:
+        """Write again what has been deleted. An array's file is a copy from then on, which each
+        call brings up to date."""
+        for name, content in list(self._files.items()):
+            if name in self._unmapped or not (self._folder / name).exists():
+                self._write(name, content)
+                self._unmapped |= set() if isinstance(content, bytes) else {name}
 
     def refused(self, status: int) -> None:
         self._values[_STATUS, _STATUSES.index(status)] += 1
@@ -143,6 +160,9 @@ class Metrics:
     def count(self, event: str, outcome: str, times: int = 1) -> None:
         self._other[_SLOTS.index(f"{event} {outcome}")] += times
 
+    def count_read_apart(self) -> None:
+        self.count("read", "apart")
+
     def feature_counts(self, features: Sequence[str]) -> Doubles:
         """Where to count these features' missing (row 0) and unknown (row 1) values."""
         return self._pairs("features", tuple((name,) for name in features))
@@ -154,16 +174,20 @@ class Metrics:
     def _pairs(self, kind: str, series: tuple[tuple[str, ...], ...]) -> Doubles:
         if series not in self._counts:
             name = f"{self._name}-{uuid.uuid4().hex}"
-            replace_text(self._folder / f"{name}.names", json.dumps(series))
+            self._write(f"{name}.names", json.dumps(series).encode())
             self._counts[series] = self._mapped(f"{name}.{kind}", (2, len(series)))
         return self._counts[series]
 
     def set_model(self, version: str, provider: str, precision: str) -> None:
-        replace_text(
-            self._folder / f"{self._name}.info", json.dumps([version, provider, precision])
-        )
+        self._write(f"{self._name}.info", json.dumps([version, provider, precision]).encode())
+
+    def versions_served(self) -> set[str]:
+        """By any living worker."""
+        return {version for version, *_ in _models(self._folder)}
 
     def page(self) -> bytes:
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        self.restore()
         return generate_latest(_AllWorkers(self._folder))
 
 
@@ -179,6 +203,11 @@ class _AllWorkers(Collector):
         statuses = dict(zip(map(str, _STATUSES), values[_STATUS], strict=False))
         yield _counter("requests", "Scoring requests. 499: the client left.", "status", statuses)
         yield CounterMetricFamily("crossrank_candidates", "Candidates scored.", values[_BATCH, -1])
+        yield CounterMetricFamily(
+            "crossrank_requests_read_apart",
+            "Requests that were too slow to read in the worker.",
+            values[_OTHER, _SLOTS.index("read apart")],
+        )
         for name, about, rows in (
             ("request_duration_seconds", "From a 200's first byte to its answer.", {"": _REQUEST}),
             ("stage_duration_seconds", "Where a 200's time went.", _STAGES),
@@ -205,7 +234,9 @@ class _AllWorkers(Collector):
         for kind, (labels, families) in _PAIRS.items():
             totals: dict[tuple[str, ...], Doubles] = defaultdict(lambda: np.zeros(2))
             for file in self._folder.glob(f"*.{kind}"):
-                series = json.loads(file.with_suffix(".names").read_bytes())
+                if not (names := file.with_suffix(".names")).exists():
+                    continue
+                series = json.loads(names.read_bytes())
                 for values, pair in zip(series, np.fromfile(file).reshape(2, -1).T, strict=True):
                     totals[tuple(values)] += pair
             for row, (name, about) in enumerate(families.items()):
@@ -217,11 +248,13 @@ class _AllWorkers(Collector):
     def _model_info(self) -> Metric:
         labels = ["version", "provider", "precision"]
         family = GaugeMetricFamily("crossrank_model_info", "What is being served.", labels=labels)
-        for served in {
-            file.read_bytes() for file in self._folder.glob("*.info") if _is_alive(file)
-        }:
-            family.add_metric(json.loads(served), 1)
+        for served in _models(self._folder):
+            family.add_metric(served, 1)
         return family
+
+
+def _models(folder: Path) -> set[tuple[str, ...]]:
+    return {tuple(json.loads(f.read_bytes())) for f in folder.glob("*.info") if _is_alive(f)}
 
 
 def _counts(workers: list[Doubles]) -> Iterator[Metric]:

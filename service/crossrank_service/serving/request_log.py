@@ -7,6 +7,7 @@ import random
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from .. import segments
 from ..errors import ConfigError
 from ..inputs.requests import Query
 from .batcher import Scores
-from .log_capture import Captured
+from .log_capture import Capture, Captured
 from .log_lines import Entry, LogLines
 from .logs import log
 from .metrics import Metrics
@@ -30,7 +31,8 @@ _MOST_WAITING_BYTES, _MOST_SPARE_BYTES, _TIDY_SECONDS = 64 << 20, 8 << 20, 60
 class _Lines(NamedTuple):
     served_by: str
     requests: int
-    text: np.ndarray
+    pieces: Iterable[np.ndarray]
+    size_bytes: int
 
 
 class RequestLog:
@@ -57,12 +59,9 @@ class RequestLog:
         self._thread = threading.Thread(target=self._run, name="request-log", daemon=True)
         self._thread.start()
 
-    def samples(self) -> bool:
-        return random.random() < self._sample
-
-    def capture(self, servable: Servable, query: Query) -> Captured:
-        """Call this as soon as a traced query has been read, and `offer` once it is answered."""
-        return self._lines_of(servable).capture.of(query)
+    def capture(self, servable: Servable) -> Capture | None:
+        """For a request that is to be logged. Use it once that is read, and then `offer` it."""
+        return self._lines_of(servable).capture if random.random() < self._sample else None
 
     def _lines_of(self, servable: Servable) -> LogLines:
         """The last version's stay until a request of another is logged."""
@@ -93,18 +92,18 @@ class RequestLog:
         entries, self._entries, self._rows = self._entries, [], 0
         if not (entries and self._lines):
             return
-        text, version = None, self._lines.servable.version
+        made, version = None, self._lines.servable.version
         try:
             if self._offered - self._taken < _MOST_WAITING_BYTES:
                 room = self._spare.pop() if self._spare else np.empty(0, np.uint8)
-                text = self._lines.of(entries, 4 * _MOST_WAITING_BYTES, room)
+                made = self._lines.of(entries, 4 * _MOST_WAITING_BYTES, room)
         except Exception:
             logging.getLogger("crossrank").exception("requests could not be logged")
-        if text is None:
+        if made is None:
             self._metrics.count("request_log_requests", "dropped", len(entries))
             return
-        self._offered += len(text)
-        self._queue.put(_Lines(f"{version.name}-{version.precision}", len(entries), text))
+        self._offered += made[1]
+        self._queue.put(_Lines(f"{version.name}-{version.precision}", len(entries), *made))
 
     def close(self) -> None:
         self._flush()
@@ -124,30 +123,31 @@ class RequestLog:
             if lines is None:
                 return
             self._write(lines)
-            self._taken += len(lines.text)
-            if len(lines.text) < _MOST_SPARE_BYTES:
-                self._spare.append(lines.text.base)
+            self._taken += lines.size_bytes
             del lines
 
     def _write(self, lines: _Lines) -> None:
         try:
-            self._append(lines)
+            for text in lines.pieces:
+                self._append(lines.served_by, text)
+            if len(text) < _MOST_SPARE_BYTES:
+                self._spare.append(text.base)
             self._metrics.count("request_log_requests", "written", lines.requests)
             self._failing = False
-        except OSError as error:
+        except (OSError, MemoryError) as error:
             self._metrics.count("request_log_requests", "failed", lines.requests)
             if not self._failing:
                 log("the request log cannot be written", logging.ERROR, cause=str(error))
             self._failing = True
 
-    def _append(self, lines: _Lines) -> None:
+    def _append(self, served_by: str, text: np.ndarray) -> None:
         """Opened each time, so that the file can be moved away; never left with half a line."""
         if segments.is_due(self._began, self._written, now := time.time(), self._retention):
             self._began, self._written = max(now, self._began + 1), 0
-        name = f"{lines.served_by}-{os.getpid()}-{segments.segment_name(self._began)}"
+        name = f"{served_by}-{os.getpid()}-{segments.segment_name(self._began)}"
         descriptor = segments.open_private(self._folder / name, os.O_WRONLY | os.O_APPEND)
         try:
-            if (written := os.write(descriptor, lines.text.data)) < len(lines.text):
+            if (written := os.write(descriptor, text.data)) < len(text):
                 os.ftruncate(descriptor, os.fstat(descriptor).st_size - written)
                 raise OSError("the disk is full")
             self._written += written

@@ -1,6 +1,6 @@
 """A model version together with all that a request to it needs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,6 @@ from ..feedback.store import Post
 from ..inputs import tensors
 from ..inputs.requests import NO_LIMIT, RequestReader
 from ..model import predictor
-from ..model.directory import ModelDirectory
 from ..model.version import ModelVersion
 
 
@@ -29,24 +28,31 @@ class Servable:
         unused: Collection[str] = (),
         max_candidates: int = NO_LIMIT,
         counter: Counter | None = None,
+        versions: Sequence[str] | None = None,
     ) -> None:
-        """Without `counter`, it has the version's own counts."""
+        """Without `counter`, it has the version's own counts. A server gives its `versions`."""
         self.version, self.tables, self.predictor = version, tables, version.predictor
         self.signature = version.manifest.signature
-        self.counter = counter or Counter.of_version(self.signature, version.folder)
+        self.counter = counter or Counter.of_version(
+            self.signature, version.folder, version.is_mapped
+        )
         self.reader = RequestReader(
             self.signature, tables.side_tables, unused, max_candidates, self.counter
         )
-        self._unused, self._max_candidates = unused, max_candidates
+        self.unused, self.versions, self._max_candidates = unused, versions, max_candidates
         fields = {f"label_{at}": name for at, name in enumerate(self.signature.labels)}
         self.by_label: Any = msgspec.defstruct("ByLabel", fields, rename=fields, gc=False)
         """Makes a result's `probabilities`, several times as quickly as a dictionary would."""
 
     @cached_property
     def events(self) -> EventReader:
-        versions = self.version.name, *ModelDirectory(self.version.folder.parent).versions()
         return EventReader(
-            self.signature, self.tables.side_tables, self._unused, self._max_candidates, versions
+            self.signature,
+            self.tables.side_tables,
+            self.unused,
+            self._max_candidates,
+            (self.version.name, *(self.versions or ())),
+            in_a_server=self.versions is not None,
         )
 
     def warm_up(self, with_events: bool = False) -> None:

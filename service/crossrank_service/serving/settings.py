@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -17,7 +18,12 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ..errors import ConfigError
 from ..features.formats import duration
+from ..feedback.counts import DEFAULT_MEMORY_MB
 from ..model.config import Duration, describe
+
+
+def _as_prefix(path: str) -> str:
+    return f"/{path.strip('/')}".rstrip("/")
 
 
 class Settings(BaseSettings):
@@ -37,20 +43,30 @@ class Settings(BaseSettings):
     max_candidates: PositiveInt = 10_000
     max_body_bytes: PositiveInt = 16 << 20
     max_queue_candidates: PositiveInt = 50_000
+    max_buffered_bytes: PositiveInt = 128 << 20
     batch_wait_ms: NonNegativeFloat = 0
     request_log: Path | None = None
     request_log_sample: Annotated[float, Field(gt=0, le=1)] = 1.0
     feedback: SecretStr | None = None
     """Secret, as a Redis address may hold a password."""
-    counts_memory_mb: PositiveInt = 2048
+    counts_memory_mb: PositiveInt = DEFAULT_MEMORY_MB
     retention: Duration = "7d"
     read_timeout_s: PositiveFloat = 10
+    idle_timeout_s: PositiveFloat = 620
+    root_path: Annotated[
+        str, Field(pattern=r"^/?([A-Za-z0-9_.~-]+/?)*$"), AfterValidator(_as_prefix)
+    ] = ""
     drain_s: NonNegativeInt = 1
     api_key: SecretStr | None = None
 
     @property
     def retention_s(self) -> float:
         return duration(self.retention) or math.inf
+
+    @property
+    def budget_bytes(self) -> int:
+        """For what a worker's connections hold, and again for its queue."""
+        return max(self.max_buffered_bytes, 2 * self.max_body_bytes)
 
     @classmethod
     def read(cls, **flags: Any) -> Self:

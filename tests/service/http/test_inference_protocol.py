@@ -28,7 +28,8 @@ def test_health_and_metadata(client, ranker):
     assert client.is_server_ready()
     assert client.is_model_ready("model", ranker.version)
     assert not client.is_model_ready("other")
-    assert client.get_server_metadata()["extensions"] == ["binary_tensor_data"]
+    extensions = client.get_server_metadata()["extensions"]
+    assert extensions == ["binary_tensor_data", "model_configuration"]
     inputs = {
         each["name"]: each["datatype"] for each in client.get_model_metadata("model")["inputs"]
     }
