@@ -35,6 +35,9 @@ clean:
 
 # The stamp's name lists the extras to install.
 $(VENV)/.%: pyproject.toml constraints.txt
+	@test -x $(BIN)/python || $(PYTHON) -V 2>&1 | grep -Eq '^Python 3\.1[1-4]\.' || { \
+	  echo "crossrank needs Python 3.11 to 3.14, but $(PYTHON) gives: $$($(PYTHON) -V 2>&1)"; \
+	  echo "Name another, as in: make PYTHON=python3.12"; exit 1; }
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
 	touch $@

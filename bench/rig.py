@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import resource
 import shutil
 import signal
 import socket
@@ -19,6 +20,7 @@ import msgspec
 BENCH = Path(__file__).parent
 WORK = BENCH / ".work"
 SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 CROSSRANK = [sys.executable, "-m", "crossrank"]
 ON_SERVER_CORE = ["taskset", "-c", str(SERVER_CORE)]
 

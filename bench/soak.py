@@ -21,6 +21,7 @@ from crossrank_service.offline.generator import generate
 from crossrank_service.serving.metrics import Metrics
 from crossrank_service.serving.servable import Servable
 
+from .abuse import hoarders, retry_storm, stalls
 from .large import ten_million_values
 from .rig import WORK, Server, hardware, print_table
 from .workload import Workload, requests_for
@@ -171,18 +172,27 @@ def cost_of_metrics(workload, server):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--criteo", type=Path, help="as for bench.serving")
-    parser.add_argument("--no-swaps", action="store_true")
+    parser.add_argument("--only", choices=["load", "storm", "stalls", "memory", "swaps"])
     options = parser.parse_args()
     workload = Workload(options.criteo)
     first = json.dumps(crossrank.Ranker.load(workload.model).example).encode()
-    with Server.crossrank(workload.model, first) as server:
-        rows = [
-            row for each in (overload, fairness, cost_of_metrics) for row in each(workload, server)
-        ]
+
+    def on_one_server(*cases):
+        with Server.crossrank(workload.model, first) as server:
+            return [row for each in cases for row in each(workload, server)]
+
+    tables = {
+        "load": lambda: on_one_server(overload, fairness, cost_of_metrics),
+        "storm": lambda: on_one_server(retry_storm),
+        "stalls": stalls,
+        "memory": hoarders,
+        "swaps": lambda: swaps(workload),
+    }
     print(f"On {workload.name}; {hardware()}")
-    print_table(["", "Measured"], rows)
-    if not options.no_swaps:
-        print_table(["", "Measured"], swaps(workload))
+    for name, rows in tables.items():
+        if options.only in (None, name):
+            head = ["Seconds", "Longest wait of another, ms", "MB"] if name == "stalls" else []
+            print_table(["", *(head or ["Measured"])], rows())
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ from .rig import (
 )
 from .workload import Workload, requests_for
 
-_SCORED_ROWS, _ROUNDS, _HEAD_BYTES = 500_000, 3, 6000
+_SCORED_ROWS, _ROUNDS, _HEAD_BYTES = 300_000, 3, 6000
 
 
 class Case(NamedTuple):

@@ -15,7 +15,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
@@ -82,10 +82,13 @@ class Server:
             env=os.environ | defaults | (env or {}),
             start_new_session=True,
         )
-        self.port = wait_for(lambda: self._alive() and self.logged("starting"))[0]["port"]
-        self.url = f"http://127.0.0.1:{self.port}"
-        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
-        wait_for(lambda: self._alive() and self.answers(until), seconds=120)
+        with ExitStack() as unless_started:
+            unless_started.callback(self.process.kill)
+            self.port = wait_for(lambda: self._alive() and self.logged("starting"))[0]["port"]
+            self.url = f"http://127.0.0.1:{self.port}"
+            self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+            wait_for(lambda: self._alive() and self.answers(until), seconds=120)
+            unless_started.pop_all()
 
     def _alive(self):
         assert self.process.poll() is None, self.stderr
@@ -135,6 +138,10 @@ class Server:
         finally:
             self.process.kill()
             self._stderr.close()
+
+
+def serves(server, version):
+    return wait_for(lambda: server.rank({"candidates": [{}]})["version"] == version)
 
 
 def add_version(model, columns=(), edit=None, shift=0.0):

@@ -51,10 +51,10 @@ spec:
               valueFrom:
                 secretKeyRef: { name: crossrank, key: api-key, optional: true }
           resources:
-            # Leave room for two versions, which are both mapped during an update, and for twice
-            # the counts' memory.
-            requests: { cpu: "2", memory: 3Gi }
-            limits: { memory: 3Gi }
+            # 1.9 GB a worker under the worst requests, and twice the counts' memory. For a large
+            # model, add room for two versions, which are both mapped during an update.
+            requests: { cpu: "2", memory: 5Gi }
+            limits: { memory: 5Gi }
           startupProbe:
             httpGet: { path: /healthz, port: http }
             periodSeconds: 2
@@ -84,8 +84,8 @@ spec:
       volumes:
         - name: model
           persistentVolumeClaim: { claimName: crossrank-model, readOnly: true }
-        # Metrics and the encoded catalogue.
+        # Metrics, the encoded side tables, and a copy of each version in service.
         - name: tmp
-          emptyDir: { sizeLimit: 2Gi }
+          emptyDir: { sizeLimit: 8Gi }
         - name: counts
           emptyDir: { medium: Memory, sizeLimit: 1100Mi }

@@ -3,7 +3,6 @@
 A thread would not do, as one call of a C library can hold the interpreter's lock for a second.
 """
 
-import gc
 import os
 import pickle
 import signal
@@ -77,7 +76,6 @@ def apart(work: Callable[[], _T]) -> _T:
 
 def _be_the_fork(work: Callable[[], object], pipe: int) -> NoReturn:
     try:
-        gc.disable()
         signal.set_wakeup_fd(-1)
         # Sockets and locks would stay open for as long as these copies do.
         os.closerange(3, pipe)

@@ -83,3 +83,7 @@ def test_training_without_its_extra_says_which_to_add():
 def test_help_loads_no_heavy_library():
     done = without(["numpy", "torch", "fastapi", "numba"], "serve", "--help")
     assert "--max-candidates" in done.stdout
+
+
+def test_no_candidates_give_no_results(ranker):
+    assert ranker.rank(candidates=[])["results"] == []

@@ -99,6 +99,24 @@ def test_an_answer_that_raises_strands_none_of_its_tile():
     assert [job.outcomes for job in jobs] == [[ScoringError], [[1]], [[2]]]
 
 
+def test_a_refusal_that_raises_strands_none_either():
+    score = Recorder()
+    jobs = [Job(score, [1], deadline=0), Job(score, [2]), Job(score, [FAILS]), Job(score, [3])]
+    jobs[0].fail = jobs[1].finish = jobs[1].fail = jobs[2].fail = lambda _: 1 / 0
+    drive([jobs, [later := Job(score, [4])]])
+    assert (jobs[3].outcomes, later.outcomes) == ([[3]], [[4]])
+
+
+def test_a_tile_of_long_lists_has_fewer_rows_even_where_they_share_one():
+    score, keys = Recorder(), np.full((200, 1), 2 + 10_000)
+    job = Job(score, range(200))
+    owner, tokens = np.zeros(200, np.int32), np.arange(10_000)
+    job.batch = FeatureBatch(np.ones(1, bool), keys[:1, :0], owner, keys, tokens)
+    drive([[job]])
+    assert len(job.outcomes[0]) == sum(score.tiles) == 200
+    assert max(score.tiles) * 10_000 <= 256 * 512
+
+
 def test_a_late_request_is_never_scored():
     score = Recorder()
     late, timely = Job(score, [1, 2, 3], deadline=0), Job(score, [4])

@@ -1,5 +1,10 @@
+import fcntl
 import json
+import os
 import shutil
+import stat
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -67,6 +72,26 @@ def test_a_draft_in_progress_survives_another_writer_and_an_abandoned_one_does_n
         add_version(own_model)
         assert draft.exists()
     assert not list(own_model.glob(".*"))
+
+
+def test_the_lock_is_on_a_file_that_is_open_for_writing_as_nfs_needs(own_model, monkeypatch):
+    def flock_as_on_nfs(descriptor, how):
+        assert stat.S_ISREG(os.fstat(descriptor).st_mode)
+        assert fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_RDWR
+        flock(descriptor, how)
+
+    def add_one(_):
+        with ModelDirectory(own_model).lock():
+            seen = len(turns)
+            time.sleep(0.001)
+            turns.append(seen)
+
+    flock, turns = fcntl.flock, []
+    monkeypatch.setattr(fcntl, "flock", flock_as_on_nfs)
+    add_version(own_model)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(add_one, range(200)))
+    assert turns == list(range(200))
 
 
 def test_versions_and_promote_roll_back(own_model):

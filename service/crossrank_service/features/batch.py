@@ -75,16 +75,19 @@ class FeatureBatch(msgspec.Struct, frozen=True, gc=False, eq=False):
         """The tokens of these lists or texts, end to end."""
         return own_tokens(keys.reshape(-1, 1).copy(), np.ones(1, np.bool_), self.tokens)
 
-    def rows_within(self, first: int, rows: int, most_tokens: int) -> int:
-        """How many of so many rows from `first` on, but one at least, have no more tokens."""
+    def rows_within(self, first: int, rows: int, most_tokens: int) -> tuple[int, int]:
+        """How many of so many rows from `first` on have no more tokens, and their tokens.
+
+        It is one row at least. Rows may share a span, so they may have more than `tokens` holds.
+        """
         split, owner = self.contexts.shape[1], self.context_of
-        while rows > 1 and len(self.tokens) > most_tokens:
+        while True:
             contexts = self.contexts[owner[first] : owner[first + rows - 1] + 1]
             tokens = count_tokens(self.keys[first : first + rows], self.is_bag[split:])
-            if tokens + count_tokens(contexts, self.is_bag[:split]) <= most_tokens:
-                break
+            tokens += count_tokens(contexts, self.is_bag[:split])
+            if tokens <= most_tokens or rows == 1:
+                return rows, tokens
             rows //= 2
-        return rows
 
     def take(self, rows: slice | Ints | Mask) -> "FeatureBatch":
         """Some rows, in their order, with no more than the contexts and tokens that they use."""

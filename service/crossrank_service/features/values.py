@@ -4,7 +4,6 @@ It depends on the value and on the feature's stored rules, and on nothing else. 
 `keys.py` take the common spellings themselves, and leave the rest to `canonical`.
 """
 
-import ast
 import math
 import re
 from contextlib import suppress
@@ -209,7 +208,7 @@ def items(feature: Feature, value: Any) -> list[Any]:
         return [value]
     with suppress(ValueError, RecursionError):
         return msgspec.json.decode(value)  # type: ignore[no-any-return]
-    with suppress(ValueError, SyntaxError):
+    with suppress(ValueError):
         return _printed_items(value, feature.is_verbatim)
     if _BROKEN_ARRAY.match(value) and not feature.is_verbatim:
         raise UnreadableError(
@@ -229,7 +228,7 @@ def _printed_items(text: str, verbatim: bool) -> list[Any]:
             raise ValueError(text)
         quoted, word, digits, end = item.groups()
         if quoted:
-            value = ast.literal_eval(quoted) if "\\" in quoted else quoted[1:-1]
+            value = quoted[1:-1].encode("latin-1", "backslashreplace").decode("unicode_escape")
         elif word:
             value = _WORDS[word]
         else:

@@ -14,9 +14,11 @@ from ..serving.settings import Settings
 
 MOST_CONNECTIONS, SPARE_DESCRIPTORS = 32_000, 256
 _UNCOUNTED_BYTES, _SMALL_BYTES, _GRACE_SECONDS = 1 << 12, 1 << 18, 1
-_REFUSAL_SECONDS, _REFUSAL_BYTE_SECONDS = 30e-6, 0.5e-9
+_REFUSAL_SECONDS, _REFUSAL_BYTE_SECONDS = 15e-6, 0.3e-9
 """About what it takes to read a request and refuse it."""
-_REFUSALS_SHARE, _BURST_SECONDS, _LONGEST_HOLD_SECONDS = 0.07, 1, 10
+_REFUSALS_SHARE, _BURST_SECONDS, _LONGEST_HOLD_SECONDS = 0.08, 1, 10
+_SLOWER_ONCE_HOLDING = 3
+"""A crowd of connections leaves nothing in the CPU's caches, so each refusal costs more."""
 
 
 class Client(Protocol):
@@ -99,6 +101,7 @@ class Clients:
         """
         now = perf_counter()
         cost = (_REFUSAL_SECONDS + size_bytes * _REFUSAL_BYTE_SECONDS) / _REFUSALS_SHARE
+        cost *= _SLOWER_ONCE_HOLDING if self._refusals_until > now else 1
         due = max(self._refusals_until, now - _BURST_SECONDS) + cost
         self._refusals_until = min(due, now + _LONGEST_HOLD_SECONDS)
         if due > now:

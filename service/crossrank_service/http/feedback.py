@@ -1,6 +1,7 @@
 """`POST /feedback`."""
 
 import asyncio
+from contextlib import suppress
 
 from ..errors import CrossrankError
 from ..serving.feed import Feed
@@ -26,7 +27,8 @@ class FeedbackRoute:
             return self._refuse(connection, request, *refusal)
 
         def done(error: CrossrankError | None) -> None:
-            self._loop.call_soon_threadsafe(self._answer, connection, request, error)
+            with suppress(RuntimeError):  # the client has left, and the server has stopped
+                self._loop.call_soon_threadsafe(self._answer, connection, request, error)
 
         try:
             self._feed.submit(bytes(request.body), done)

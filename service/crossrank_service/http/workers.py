@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 import time
+import traceback
 from contextlib import suppress
 from functools import partial
 from multiprocessing import parent_process
@@ -95,9 +96,14 @@ class _Supervisor(Multiprocess):
     has_failed = False
 
     def init_processes(self) -> None:
-        super().init_processes()
+        self.processes = [self._started() for _ in range(self.processes_num)]
         self._first, self._backoff = set(self.processes), Backoff()
         self._replaced = time.monotonic()
+
+    def _started(self) -> Process:
+        (process := Process(self.config, self.sockets)).start()
+        process.child_conn.close()  # or a ping would wait out its time for a worker that has died
+        return process
 
     def keep_subprocess_alive(self) -> None:
         for at, process in enumerate(self.processes):
@@ -118,8 +124,7 @@ class _Supervisor(Multiprocess):
         self._replaced = time.monotonic()
         self._backoff.failed(0)
         try:
-            (process := Process(self.config, self.sockets)).start()
-            self.processes[at] = process
+            self.processes[at] = self._started()
         except OSError as error:
             log("a worker cannot be replaced yet", logging.ERROR, cause=str(error))
 
@@ -144,8 +149,9 @@ def _worker_app(settings: Settings, shared: Path, for_counts: Path) -> Any:
     threading.Thread(target=stop_with_the_supervisor, daemon=True).start()
     try:
         return create_app(settings, shared, for_counts)
-    except CrossrankError as error:
-        log("a worker did not start", logging.ERROR, cause=str(error))
+    except Exception as error:
+        cause = str(error) if isinstance(error, CrossrankError) else traceback.format_exc()
+        log("a worker did not start", logging.ERROR, cause=cause)
         with suppress(OSError):
-            replace_text(shared / _FAILURE, str(error))
+            replace_text(shared / _FAILURE, cause)
         sys.exit(STARTUP_FAILURE)

@@ -25,7 +25,6 @@ _ID = attrgetter("id")
 _A_BID = Feature(name="bid", type="number")
 _COUNT_FIRST_FIELDS = 1 << 23
 _HEAVY_BYTES, _HEAVY_VALUES = 4 << 20, 400_000
-_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 class _Anything(msgspec.Struct, gc=False):
@@ -254,7 +253,8 @@ def explain_json_error(
 ) -> msgspec.ValidationError:
     """Raises if `body` is at fault as text. Otherwise it gives the error of its shape."""
     try:
-        msgspec.json.decode(_SURROGATE.sub(rb"\\u00", body).decode(), type=msgspec.Raw)
+        without_surrogates = bytes(body).replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0")
+        msgspec.json.decode(without_surrogates.decode(), type=msgspec.Raw)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as malformed:
         raise MalformedError(f"the body is not valid JSON: {malformed}") from None
     if isinstance(error, msgspec.ValidationError):

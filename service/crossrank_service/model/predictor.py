@@ -172,7 +172,8 @@ class Predictor:
 
     def predict(self, batch: FeatureBatch) -> Outputs:
         """Any number of rows."""
-        if 0 < len(batch) <= (size := self.tile_rows):
+        size = self.tile_rows
+        if 0 < len(batch) <= size:
             return self.predict_tile(batch)
         tiles = (batch.take(slice(at, at + size)) for at in range(0, len(batch), size))
         scored = list(map(self.predict_tile, tiles))

@@ -50,15 +50,21 @@ class Caller(Protocol):
     def fail(self, error: CrossrankError) -> None: ...
 
 
+class _Room(msgspec.Struct, gc=False):
+    """When requests of one size are still admitted."""
+
+    most_queued: float
+    free_bytes: int
+
+
 class Admission:
     def __init__(
         self, settings: Settings, watcher: VersionWatcher, metrics: Metrics, log: RequestLog | None
     ) -> None:
         self._watcher, self.metrics, self.log = watcher, metrics, log
         self.batcher = Batcher(settings.batch_wait_ms / 1000)
-        self.queued_bytes = 0
-        """About how much memory the requests take that have been admitted and not answered."""
-        self._max_queued, self._max_bytes = settings.max_queue_candidates, settings.budget_bytes
+        self._small = _Room(settings.max_queue_candidates, settings.budget_bytes // 4)
+        self._large = _Room(settings.max_queue_candidates * 0.75, settings.budget_bytes * 3 // 4)
         self._limited = TimeLimit(_READING_SECONDS).run
         self._waiters = ThreadPoolExecutor(AT_ONCE, "apart")
 
@@ -72,22 +78,20 @@ class Admission:
             raise NotReadyError("no model is ready")
         # Decided before reading, so that a refusal costs little. Large requests cannot take the
         # last quarter of the queue, so they never crowd out the small ones.
-        share = 0.75 if size_bytes > _LARGE_REQUEST_BYTES else 1
-        if (
-            self.batcher.queued >= self._max_queued * share
-            or self.queued_bytes >= self._max_bytes * share
-        ):
+        room = self._large if size_bytes > _LARGE_REQUEST_BYTES else self._small
+        if self.batcher.queued >= room.most_queued or room.free_bytes <= 0:
             raise OverloadedError("the queue is full; try again")
         if deadline < received:
             raise DeadlineError(_TOO_LATE)
         servable, predict = in_service
-        job = _Job(predict, {}, deadline, self, caller, servable, started, received, size_bytes)
+        job = _Job(predict, {}, deadline, self, caller, servable, started, received, room)
         capture = self.log.capture(servable) if self.log else None
         if size_bytes > _SURELY_QUICK_BYTES:
             self._read_with_care(job, partial(job.read, capture))
         else:
             self._queue(job, job.read(capture))
-        self.queued_bytes += job.size_bytes
+        job.size_bytes += size_bytes
+        room.free_bytes -= size_bytes
         return job
 
     def _read_with_care(self, job: "_Job", read: Callable[[], _Read]) -> None:
@@ -103,9 +107,7 @@ class Admission:
 
     def _queue_late(self, job: "_Job", reading: asyncio.Future[_Read]) -> None:
         try:
-            before = job.size_bytes
             self._queue(job, reading.result())
-            self.queued_bytes += job.size_bytes - before
         except CrossrankError as error:
             job.fail(error)
         except Exception:
@@ -117,7 +119,8 @@ class Admission:
         (job.query, job.captured), batcher, predictor = read, self.batcher, job.servable.predictor
         job.batch = batch = job.query.resolution.batch
         job.left, job.decoded = len(batch.keys), perf_counter()
-        job.size_bytes += 8 * (batch.keys.size + len(batch.tokens))
+        job.size_bytes += (size_bytes := 8 * (batch.keys.size + len(batch.tokens)))
+        job.room.free_bytes -= size_bytes
         if job.left:
             batcher.tile_rows, batcher.is_off_loop = predictor.tile_rows, predictor.is_on_device
         else:
@@ -135,8 +138,9 @@ class _Job(msgspec.Struct, gc=False):
     servable: Servable
     started: float
     received: float
-    size_bytes: int
-    """Its part of `Admission.queued_bytes`."""
+    room: _Room
+    size_bytes: int = 0
+    """About how much memory it takes, which `room` gets back when it ends."""
 
     # These are set once it has been read.
     query: Any = None
@@ -175,7 +179,7 @@ class _Job(msgspec.Struct, gc=False):
             scored,
             perf_counter(),
         )
-        admission.queued_bytes -= self.size_bytes
+        self.room.free_bytes += self.size_bytes
         self.size_bytes = 0
         caller.send()
         if admission.log and self.captured:
@@ -184,6 +188,6 @@ class _Job(msgspec.Struct, gc=False):
             )
 
     def fail(self, error: CrossrankError) -> None:
-        self.admission.queued_bytes -= self.size_bytes
+        self.room.free_bytes += self.size_bytes
         self.admission.metrics.set_queued(self.admission.batcher.queued)
         self.caller.fail(error)

@@ -119,26 +119,33 @@ class Batcher:
         queue, tile_rows = self._jobs, self.tile_rows
         jobs: list[Job] = []
         parts: list[FeatureBatch] = []
-        rows, predict, most_tokens = 0, queue[0].predict, tile_rows * _TOKENS_A_ROW
+        rows, predict = 0, queue[0].predict
         while queue and rows < tile_rows and queue[0].predict is predict:
             job = queue.popleft()
             if job.deadline < now:
                 self._drop(job, DeadlineError("the deadline passed before scoring"))
                 continue
-            part, size = job.batch, job.left
-            if size > tile_rows or job.scores or len(part.tokens) > most_tokens:
-                done = len(part) - size
+            part, size, tokens = job.batch, job.left, 0
+            if size > tile_rows or job.scores or size * len(part.tokens) > _TOKENS_A_ROW:
                 try:
-                    size = part.rows_within(done, min(size, tile_rows), most_tokens)
-                    part = part.take(slice(done, done + size))
+                    part, tokens = self._next_part(job)
                 except Exception:
                     log.exception("scoring failed")
                     self._drop(job, ScoringError("internal error"))
                     continue
+                size = len(part.keys)
             jobs.append(job)
             parts.append(part)
-            rows += size + len(part.tokens) // _TOKENS_A_ROW
+            rows += size + tokens // _TOKENS_A_ROW
         return jobs, parts
+
+    def _next_part(self, job: Job) -> tuple[FeatureBatch, int]:
+        """Up to a tile's worth of its rows, and their tokens."""
+        batch, size, tokens = job.batch, min(job.left, self.tile_rows), 0
+        done = len(batch.keys) - job.left
+        if len(batch.tokens):
+            size, tokens = batch.rows_within(done, size, self.tile_rows * _TOKENS_A_ROW)
+        return batch if size == len(batch.keys) else batch.take(slice(done, done + size)), tokens
 
     def _score(
         self, jobs: list[Job], parts: list[FeatureBatch], began: float, done: _Done = None

@@ -112,7 +112,8 @@ class Metrics:
         self._folder = folder
         self._name = f"{os.getpid()}-{uuid.uuid4().hex}"
         self._files: dict[str, bytes | Doubles] = {}
-        self._unmapped: set[str] = set()
+        self._behind: set[str] = set()
+        """Files that could not be written, and those that are now mere copies of an array."""
         self._values = self._mapped(f"{self._name}.values", (_OTHER + 1, 32))
         self._other = self._values[_OTHER].data
         self._counts: dict[tuple[tuple[str, ...], ...], Doubles] = {}
@@ -131,18 +132,20 @@ class Metrics:
         return array
 
     def _write(self, name: str, content: bytes | Doubles) -> None:
-        draft = self._folder / f"{self._name}-{threading.get_ident()}.draft"
-        draft.write_bytes(bytes(content))
-        draft.rename(self._folder / name)
         self._files[name] = content
+        self._behind.add(name)
+        draft = self._folder / f"{self._name}-{threading.get_ident()}.draft"
+        with suppress(OSError):  # a full disk stops neither an update nor a scrape
+            draft.write_bytes(bytes(content))
+            draft.rename(self._folder / name)
+            if isinstance(content, bytes):
+                self._behind.discard(name)
 
     def restore(self) -> None:
-        """Write again what has been deleted. An array's file is a copy from then on, which each
-        call brings up to date."""
+        """Write again what has been deleted, or is behind."""
         for name, content in list(self._files.items()):
-            if name in self._unmapped or not (self._folder / name).exists():
+            if name in self._behind or not (self._folder / name).exists():
                 self._write(name, content)
-                self._unmapped |= set() if isinstance(content, bytes) else {name}
 
     def refused(self, status: int) -> None:
         self._values[_STATUS, _STATUSES.index(status)] += 1

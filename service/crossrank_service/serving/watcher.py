@@ -115,8 +115,7 @@ class VersionWatcher:
         except ConfigError as error:
             _stop(str(error))
             raise
-        with suppress(OSError):  # on a full disk, updates that need no room still come
-            self._metrics.restore()
+        self._metrics.restore()
 
     def _state(self) -> Hashable:
         """Changes with anything that a reload depends on; a half-copied version's files too.

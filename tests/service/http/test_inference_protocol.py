@@ -79,3 +79,20 @@ def test_binary_strings_whose_lengths_lie_are_refused(server, data):
     headers = {"Inference-Header-Content-Length": str(len(head))}
     response = server.http.post("/v2/models/model/infer", content=head + data, headers=headers)
     assert (response.status_code, response.json()["error"][:13]) == (422, "input 'title'")
+
+
+@pytest.mark.parametrize("algorithm", ["gzip", "deflate"])
+def test_a_request_may_be_compressed(client, algorithm):
+    inputs = tensors({"price": np.array([5.0, 80.0])})
+    plain = client.infer("model", inputs).as_numpy("probability")
+    zipped = client.infer("model", inputs, request_compression_algorithm=algorithm)
+    assert zipped.as_numpy("probability").tolist() == plain.tolist()
+
+
+def test_the_configuration_is_in_tritons_form(client, ranker):
+    config = client.get_model_config("model")
+    assert config == client.get_model_config("model", ranker.version)
+    assert config["max_batch_size"] == 0
+    query = {"name": "query", "data_type": "TYPE_STRING", "dims": [-1], "optional": True}
+    assert query in config["input"]
+    assert config["output"] == [{"name": "probability", "data_type": "TYPE_FP32", "dims": [-1]}]

@@ -11,16 +11,13 @@ from tests.harness import (
     by_index,
     clients,
     damage,
+    serves,
     shifted,
     wait_for,
     write_rows,
 )
 
 ITEM = ("ad_id", "title", "advertiser", "price", "tags")
-
-
-def serves(server, version):
-    return wait_for(lambda: server.rank({"candidates": [{}]})["version"] == version)
 
 
 def test_swaps_under_load_lose_nothing_and_each_answer_is_from_the_version_that_it_names(
