@@ -37,8 +37,8 @@ def create_app(settings: Settings, shared: Path, for_counts: Path) -> FastAPI:
     scratch = Scratch(shared), Scratch(for_counts)
     metrics = Metrics(shared)
     feed = Feed(settings, for_counts, metrics) if settings.feedback else None
-    watcher = VersionWatcher(settings, scratch, metrics, feed)
     request_log = RequestLog(settings, metrics) if settings.request_log else None
+    watcher = VersionWatcher(settings, scratch, metrics, feed)
     name, release = v2.model_name(settings), package_version("crossrank")
 
     @asynccontextmanager
