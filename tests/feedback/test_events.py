@@ -176,3 +176,8 @@ def test_at_its_limit_it_drops_the_keys_that_have_decayed_most(ranker, end):
     assert kept[:20].max() < 0.01
     smaller = counter.counts.with_room(0, 0, limit // 4).keys
     assert np.mean([slot_of(smaller.hashes, key) >= 0 for key in keys[-1, :, 0]]) > 0.95
+
+
+def test_a_key_in_both_places_is_refused_as_in_a_request(ranker, end):
+    with pytest.raises(RequestError, match=r"candidates\[1\].user_id: .* give it in one place"):
+        ranker.feedback(event("r", "shown", ["a1", {"id": "a2", "user_id": "other"}], end + 9))

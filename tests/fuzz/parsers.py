@@ -110,8 +110,8 @@ def tensor_frames(data):
     head = json.dumps({"inputs": inputs}).encode()
     length = len(head) if draw.ConsumeInt(1) != 1 else draw.ConsumeInt(2)
     headers = {b"inference-header-content-length": b"%d" % length}
-    request = connection.Request(0, headers, b"/v2/models/model/infer", body=head + binary)
-    exchange = inference_protocol.InferExchange(None, None, request, name="model")
+    request = connection.Request(0, headers, b"/v2/models/model/infer")
+    exchange = inference_protocol.InferExchange(None, None, request, head + binary, name="model")
     score(exchange.read(SERVABLE, traced=False))
 
 

@@ -114,7 +114,7 @@ def test_a_tile_of_long_lists_has_fewer_rows_even_where_they_share_one():
     job.batch = FeatureBatch(np.ones(1, bool), keys[:1, :0], owner, keys, tokens)
     drive([[job]])
     assert len(job.outcomes[0]) == sum(score.tiles) == 200
-    assert max(score.tiles) * 10_000 <= 256 * 512
+    assert max(score.tiles) * 10_000 <= 512 * 512
 
 
 def test_a_late_request_is_never_scored():

@@ -14,6 +14,7 @@ from crossrank_service.features.feature import Feature
 from crossrank_service.features.hashing import hash_text
 from crossrank_service.features.keys import MISSING
 from crossrank_service.features.unicode import normalise
+from crossrank_service.features.values import UnreadableError, canonical, items
 from crossrank_service.features.vocabulary import Vocabulary
 from tests.service.forms import filed, meaning, request_batch, sent
 
@@ -278,3 +279,21 @@ def test_a_number_blends_its_two_knots_and_stops_at_the_ends():
 
 def test_a_list_pools_its_known_items_and_is_unknown_without_any():
     assert vectors(LIST, ["a", "b"], ["a|b|z", "z", []]) == pytest.approx([50 / 2**0.5, 10, 0])
+
+
+@pytest.mark.parametrize(
+    "text", ["[1.5, -2e-3, 4]", "[ 1.5 -2e-3\n  4. ]", "1.5|-2e-3|4", "{1.5;-2e-3, 4}"]
+)
+def test_a_vector_saved_as_text_is_its_numbers(text):
+    assert canonical(Feature(name="x", type="vector", length=3), text) == [1.5, -0.002, 4]
+
+
+@pytest.mark.parametrize("text", ["1,,2", "1,2", "1,2,3,4", "1 2 inf", "1,2,1e31"])
+def test_text_that_is_not_such_a_vector_is_refused(text):
+    with pytest.raises(UnreadableError):
+        canonical(Feature(name="x", type="vector", length=3), text)
+
+
+@given(st.lists(st.text(), min_size=1))
+def test_a_list_as_python_prints_it_is_its_items(values):
+    assert items(Feature(name="x", type="list"), repr(values)) == values

@@ -30,6 +30,9 @@ class Client(Protocol):
     def give_way(self) -> None:
         """Let go of its memory now, and close."""
 
+    def drop(self) -> None:
+        """Close now."""
+
 
 class Clients:
     def __init__(self, settings: Settings, on_arrival: Callable[[], None]) -> None:
@@ -65,7 +68,7 @@ class Clients:
             for each in longest:
                 if each.waits_since() < math.inf:
                     self.remove(each)
-                    each.give_way()
+                    each.drop()
 
     def remove(self, client: Client) -> None:
         self._open.discard(client)

@@ -189,7 +189,9 @@ class Connection(asyncio.Protocol):
             if len(self._unanswered) == 1:
                 self._loop.call_soon(self._take_next)
 
-    def respond(self, request: Request, status: int, body: bytes, headers: bytes = JSON) -> None:
+    def respond(
+        self, request: Request, status: int, body: bytes | bytearray, headers: bytes = JSON
+    ) -> None:
         """Answer `request`, unless it has had its answer. `headers` are whole lines."""
         if not self._unanswered or self._unanswered[0] is not request:
             return
@@ -257,18 +259,21 @@ class Connection(asyncio.Protocol):
         waited, clients = now - self.waits_since(), self.clients
         if self._has_unsent:
             if waited > clients.idle_timeout_s:
-                self._transport.abort()
+                self.drop()
         elif self._reading:
             if waited > clients.read_timeout_s:
                 self._refuse(408, f"the request took over {clients.read_timeout_s:g} s to send")
         elif waited > self._patience:
-            self._transport.abort()
+            self.drop()
 
     def give_way(self) -> None:
         if self._reading and self._reading.body and not (self._unanswered or self._has_unsent):
             self._refuse(429, _NO_ROOM)
         else:
-            self._transport.abort()
+            self.drop()
+
+    def drop(self) -> None:
+        self._transport.abort()
 
     def retire(self, within: float = 0) -> None:
         """uvicorn is draining: close after the next answer."""

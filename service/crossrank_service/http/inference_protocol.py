@@ -109,13 +109,13 @@ class InferExchange(Exchange):
 
     def is_heavy(self) -> bool:
         in_binary = _LENGTH_HEADER in self.request.headers
-        return len(self.request.body) > _HEAVY_BINARY_BYTES if in_binary else super().is_heavy()
+        return len(self.body) > _HEAVY_BINARY_BYTES if in_binary else super().is_heavy()
 
     def read(self, servable: Servable, traced: bool) -> Query:
         route = INFER_ROUTE.match(self.request.url)
         assert route
         check_model(self.name, servable.version, unquote(route[1]), unquote(route[2] or b""))
-        body = memoryview(self.request.body).toreadonly()
+        body = memoryview(self.body).toreadonly()
         try:
             length = int(self.request.headers.get(_LENGTH_HEADER, len(body)))
         except ValueError:

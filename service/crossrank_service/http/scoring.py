@@ -41,9 +41,9 @@ class Exchange(msgspec.Struct, gc=False):
     admission: Admission
     connection: Connection
     request: Request
-    body: bytes = b""
+    body: bytes | bytearray = b""
+    """The request's until it has been read, and then the answer's."""
     headers: bytes = JSON
-    """With `body`, the answer."""
     request_id: str = ""
 
     def begin(self) -> None:
@@ -55,8 +55,9 @@ class Exchange(msgspec.Struct, gc=False):
         try:
             timeout = request.headers.get(b"x-timeout-ms")
             deadline = math.inf if timeout is None else request.started + _seconds(timeout)
-            size_bytes = len(request.body)
+            self.body, size_bytes = request.body, len(request.body)
             self.connection.job = self.admission.submit(self, size_bytes, request.started, deadline)
+            request.body = b""  # it now counts against the queue, and not the connections
         except errors.CrossrankError as error:
             self.fail(error)
         except Exception:
@@ -64,13 +65,13 @@ class Exchange(msgspec.Struct, gc=False):
             self.fail(errors.ScoringError("internal error"))
 
     def is_heavy(self) -> bool:
-        return is_heavy(self.request.body)
+        return is_heavy(self.body)
 
     def read(self, servable: Servable, traced: bool) -> Query:
-        return servable.reader.from_json(self.request.body, traced)
+        return servable.reader.from_json(self.body, traced)
 
     def let_go(self) -> None:
-        self.request.body = b""
+        self.body = b""
 
     def prepare(self, servable: Servable, query: Query, scores: Scores) -> None:
         self.body = encode_json(rank(servable, query, scores, self.request_id))

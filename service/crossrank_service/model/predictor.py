@@ -15,8 +15,8 @@ from ..native.kernel import Doubles, Floats, Indices, Ints, kernel
 from ..native.memory import address, prefetch
 from .runtime import FirstProducts, Graph
 
-TILE_ROWS = 256
-"""Rows a call: enough to spread the call's cost, few enough to stay in the CPU's cache."""
+TILE_ROWS = 512
+"""Rows a call: enough to spread the call's cost, few enough that the next call comes soon."""
 _AHEAD = 6
 
 Outputs = dict[str, Doubles]
@@ -84,6 +84,18 @@ def _probabilities(logits: Floats, parent_of: Ints, out: Doubles) -> None:
             logit = np.float64(logits[row, label])
             given = out[parent_of[label], row] if parent_of[label] >= 0 else 1.0
             out[label, row] = given / (1 + math.exp(-logit)) if math.isfinite(logit) else math.nan
+
+
+@kernel
+def _floats_to_a_line(room: Floats) -> int:
+    return (-address(room) & 63) >> 2
+
+
+def _aligned(rows: int, width: int) -> Floats:
+    """It starts on a cache line. Vectors that straddle two take twice as long to write."""
+    room = np.empty(rows * width + 16, np.float32)
+    start = _floats_to_a_line(room)
+    return room[start : start + rows * width].reshape(rows, width)
 
 
 def compile_kernels() -> None:
@@ -155,7 +167,7 @@ class Predictor:
         self.embeddings.fill(contexts, context, self._context)
 
         candidate = self.vocabulary.look_up(batch.keys, batch.tokens, self._candidate)
-        candidates = np.empty((len(batch.keys), self._candidate_width), np.float32)
+        candidates = _aligned(len(batch.keys), self._candidate_width)
         products = None
         if isinstance(items := batch.items, ItemVectors):
             _take_items(batch.item_of, *items, candidates)

@@ -1,6 +1,7 @@
 """ONNX Runtime: a session on the provider that was asked for, and on no other."""
 
 import ctypes
+import math
 import os
 import sys
 from contextlib import redirect_stdout
@@ -18,6 +19,8 @@ from .envelope import Envelope
 Provider = Literal["cpu", "cuda"]
 ONE_REQUEST_ROWS = 48
 """From about this many candidates on, a request is scored faster by the graph for one request."""
+_RUN_ROWS = 320
+"""With more rows a call, a graph's values would leave the CPU's cache."""
 CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
 ort.disable_telemetry_events()  # for a program that loaded ONNX Runtime before crossrank
@@ -81,8 +84,16 @@ class Graph(Protocol):
     ) -> Floats:
         """From context vectors, candidate vectors and each one's context, [rows, labels].
 
-        It may use the candidates' `products`, as `FirstProducts` gives them, to save some work.
+        `owner` never falls. The candidates' `products`, from `FirstProducts`, may save some work.
         """
+
+
+def _runs(start: int, end: int) -> list[slice]:
+    """These rows, in even parts for a call each."""
+    if end - start <= _RUN_ROWS:
+        return [slice(start, end)] if start < end else []
+    size = math.ceil((end - start) / math.ceil((end - start) / _RUN_ROWS))
+    return [slice(at, min(at + size, end)) for at in range(start, end, size)]
 
 
 class TunedGraph:
@@ -92,6 +103,13 @@ class TunedGraph:
     def logits(
         self, contexts: Floats, candidates: Floats, owner: Indices, products: Floats | None = None
     ) -> Floats:
+        if len(owner) > _RUN_ROWS:
+            found = []
+            for rows in _runs(0, len(owner)):
+                first, last = owner[rows][[0, -1]].tolist()
+                own = contexts[first : last + 1], candidates[rows], owner[rows] - np.int32(first)
+                found.append(self.logits(*own))
+            return np.concatenate(found)
         inputs = {"contexts": contexts, "candidates": candidates, "owner": owner}
         return self._run(["logit"], inputs)[0]  # type: ignore[no-any-return]
 
@@ -120,10 +138,10 @@ class OneRequestGraph:
             products = self._first.of(candidates)
         ends, found = owner.searchsorted(np.arange(len(contexts) + 1)).tolist(), []
         for at, (start, end) in enumerate(pairwise(ends)):
-            if start < end:
-                inputs = {"contexts": contexts[at : at + 1], "candidates": candidates[start:end]}
+            for rows in _runs(start, end):
+                inputs = {"contexts": contexts[at : at + 1], "candidates": candidates[rows]}
                 if products is not None:
-                    inputs["products"] = products[start:end]
+                    inputs["products"] = products[rows]
                 found += self._run(["logit"], inputs)
         return found[0] if len(found) == 1 else np.concatenate(found)
 
