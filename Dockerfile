@@ -1,6 +1,6 @@
 # Targets: server (the default), server-cuda and exporter. See docs/deploying.md.
 
-# Any Debian-like image whose python3 is 3.11 or newer and has venv.
+# Any Debian-like image whose python3 is 3.11 to 3.14 and has venv.
 ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS base

@@ -189,9 +189,7 @@ class Connection(asyncio.Protocol):
             if len(self._unanswered) == 1:
                 self._loop.call_soon(self._take_next)
 
-    def respond(
-        self, request: Request, status: int, body: bytes | bytearray, headers: bytes = JSON
-    ) -> None:
+    def respond(self, request: Request, status: int, body: bytes, headers: bytes = JSON) -> None:
         """Answer `request`, unless it has had its answer. `headers` are whole lines."""
         if not self._unanswered or self._unanswered[0] is not request:
             return

@@ -157,7 +157,7 @@ class InferExchange(Exchange):
         if query.resolution.absent:
             answer["parameters"] = {"absent": ",".join(query.resolution.absent)}
         head = encode_json(answer)
-        self.body = head + data
+        self.answer = head + data
         if any(wanted.values()):
             self.headers = b"content-type: application/octet-stream\r\n%b: %d\r\n" % (
                 _LENGTH_HEADER,

@@ -42,7 +42,8 @@ class Exchange(msgspec.Struct, gc=False):
     connection: Connection
     request: Request
     body: bytes | bytearray = b""
-    """The request's until it has been read, and then the answer's."""
+    """The request's, until it has been read."""
+    answer: bytes = b""
     headers: bytes = JSON
     request_id: str = ""
 
@@ -74,10 +75,10 @@ class Exchange(msgspec.Struct, gc=False):
         self.body = b""
 
     def prepare(self, servable: Servable, query: Query, scores: Scores) -> None:
-        self.body = encode_json(rank(servable, query, scores, self.request_id))
+        self.answer = encode_json(rank(servable, query, scores, self.request_id))
 
     def send(self) -> None:
-        self.connection.respond(self.request, 200, self.body, self.headers)
+        self.connection.respond(self.request, 200, self.answer, self.headers)
 
     def fail(self, error: errors.CrossrankError) -> None:
         self.refuse(status_of(error), str(error))
