@@ -54,7 +54,9 @@ class GraphBuilder:
             case "shift":
                 return self.op("Add", *args, node.bias)
             case "dot":
-                return self.op("ReduceSum", self.op("Mul", *args), np.array([1]))
+                # ReduceSum's order depends on a row's address, so equal rows would not tie.
+                ones = np.ones((node.args[0].width, 1), np.float32)
+                return self.op("MatMul", self.op("Mul", *args), ones)
             case "columns":
                 bounds = (np.array([each]) for each in (node.start, node.start + node.width, 1))
                 return self.op("Slice", *args, *bounds)
