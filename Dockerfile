@@ -1,7 +1,7 @@
 # Targets: server (the default), server-cuda and exporter. See docs/deploying.md.
 
-# Any Debian-like image whose python3 is 3.11 to 3.14 and has venv.
-ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
+# Any Debian-like image whose python3 is 3.14 and has venv.
+ARG BASE_IMAGE=docker.io/library/python:3.14-slim-bookworm
 
 FROM ${BASE_IMAGE} AS base
 ARG PIP_INDEX_URL=https://pypi.org/simple

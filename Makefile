@@ -1,4 +1,5 @@
-PYTHON ?= python3
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= $(shell command -v python$(PYTHON_VERSION) || echo python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 PORT ?= 8000
@@ -33,11 +34,12 @@ gpu-check:
 clean:
 	rm -rf service/*/__pycache__/kernels-* model_export/*/__pycache__/kernels-*
 
-# The stamp's name lists the extras to install.
-$(VENV)/.%: pyproject.toml constraints.txt
-	@test -x $(BIN)/python || $(PYTHON) -V 2>&1 | grep -Eq '^Python 3\.1[1-4]\.' || { \
-	  echo "crossrank needs Python 3.11 to 3.14, but $(PYTHON) gives: $$($(PYTHON) -V 2>&1)"; \
-	  echo "Name another, as in: make PYTHON=python3.12"; exit 1; }
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+# The stamp's name lists the extras to install. An environment of another Python is made afresh.
+$(VENV)/.%: pyproject.toml constraints.txt .python-version
+	@$(BIN)/python -V 2>&1 | grep -q '^Python $(PYTHON_VERSION)\.' || { \
+	  $(PYTHON) -V 2>&1 | grep -q '^Python $(PYTHON_VERSION)\.' || { \
+	    echo "crossrank needs Python $(PYTHON_VERSION), but $(PYTHON) gives: $$($(PYTHON) -V 2>&1)"; \
+	    echo "Install it, or name it, as in: make PYTHON=/usr/bin/python$(PYTHON_VERSION)"; exit 1; }; \
+	  $(PYTHON) -m venv $$(test -f $(VENV)/pyvenv.cfg && echo --clear) $(VENV); }
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
 	touch $@

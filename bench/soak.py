@@ -149,19 +149,21 @@ def cost_of_metrics(workload, server):
     servable, predict = Servable(workload.opened), workload.opened.predictor.predict_tile
     with TemporaryDirectory() as folder:
         metrics, now = Metrics(Path(folder)), time.perf_counter
-        counts = metrics.feature_counts([each.name for each in workload.features])
+        counts = metrics.feature_counts("", [each.name for each in workload.features])
+        own = metrics.of_no_version
 
         def best(work):
             return min(timeit.repeat(work, number=20, repeat=150)) / 20
 
         def each_request():
             metrics.set_queued(1)
-            metrics.answered(0, now(), now(), now(), now(), now(), now())
+            metrics.set_queued(0)
+            own.answered(now(), now(), now(), now(), now(), now())
 
         for size, a_tile in ((1, 32), (100, 3)):
             queries = map(servable.reader.from_python, workload.requests(size)[:a_tile])
             tile = concatenate([each.resolution.batch for each in queries])
-            counting = best(lambda t=tile: metrics.scored(predict(t, counts)["label"]))
+            counting = best(lambda t=tile: own.scored(predict(t, counts)["label"]))
             cost = best(each_request) + (counting - best(lambda t=tile: predict(t))) / a_tile
             yield (
                 f"Metrics' share of a request of {size}",

@@ -17,9 +17,9 @@ import uvicorn
 from crossrank_service.serving.admission import Admission
 from crossrank_service.serving.metrics import Metrics
 from crossrank_service.serving.ranking import new_request_id, rank
-from crossrank_service.serving.scratch import Scratch
 from crossrank_service.serving.settings import Settings
 from crossrank_service.serving.watcher import VersionWatcher
+from crossrank_service.storage.scratch import Scratch
 
 encode = msgspec.json.Encoder().encode
 
@@ -28,6 +28,8 @@ class Caller(msgspec.Struct, gc=False):
     body: bytes
     answered: asyncio.Future
     request_id: str = ""
+    version: str = ""
+    answered_by: object = None
 
     def is_heavy(self):
         return False

@@ -1,6 +1,6 @@
 """crossrank turns a click log into a ranking service.
 
-`train` writes a model directory, `evaluate` measures it, and `Ranker` ranks with it.
+`train` writes a model directory, `evaluate` and `compare` measure it, and `Ranker` ranks with it.
 """
 
 from importlib import import_module
@@ -12,15 +12,16 @@ if TYPE_CHECKING:
     from crossrank_export.outcome import Outcome
     from crossrank_service.errors import CrossrankError
 
-    from .api import evaluate, train
+    from .api import compare, evaluate, train
     from .ranker import Ranker
 
-__all__ = ["CrossrankError", "Outcome", "Ranker", "evaluate", "train"]
+__all__ = ["CrossrankError", "Outcome", "Ranker", "compare", "evaluate", "train"]
 
 _HOMES = {
     "CrossrankError": "crossrank_service.errors",
     "Outcome": "crossrank_export.outcome",
     "Ranker": "crossrank.ranker",
+    "compare": "crossrank.api",
     "evaluate": "crossrank.api",
     "train": "crossrank.api",
 }

@@ -1,4 +1,4 @@
-"""`train` and `evaluate`, which the commands of those names call."""
+"""`train`, `evaluate` and `compare`, which the commands of those names call."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -11,7 +11,8 @@ from crossrank_service.errors import ConfigError
 from crossrank_service.model.config import ConfigSource
 from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.version import ModelVersion, PrecisionChoice
-from crossrank_service.offline import score as offline
+from crossrank_service.offline import compare as comparing
+from crossrank_service.offline import evaluate as evaluating
 from crossrank_service.tables.reader import Source
 
 
@@ -104,6 +105,7 @@ def evaluate(
     model: str | Path,
     data: Source,
     *,
+    by: str | None = None,
     version: str | None = None,
     precision: PrecisionChoice = "auto",
     negative_keep_rate: float = 1.0,
@@ -114,6 +116,7 @@ def evaluate(
     """Measure the live version of a model directory, or `version`, on labelled rows.
 
     Args:
+        by: A column, for each of whose values `slices` gets the same metrics.
         negative_keep_rate: The share of non-clicks that `data` kept.
         config: Its `[data]` says how to read `data`, where that differs from the training log.
 
@@ -124,4 +127,26 @@ def evaluate(
     """
     opened = ModelVersion(ModelDirectory(model).bundle(version), precision=precision)
     tables = SideSources(catalog, users).encoded(opened.manifest.signature, opened.predictor)
-    return offline.evaluate(opened, tables, data, negative_keep_rate, config)
+    return evaluating.evaluate(opened, tables, data, negative_keep_rate, config, by)
+
+
+def compare(
+    model: str | Path,
+    data: Source,
+    *,
+    versions: Sequence[str] | None = None,
+    precision: PrecisionChoice = "auto",
+    negative_keep_rate: float = 1.0,
+    config: ConfigSource = None,
+    catalog: Source | None = None,
+    users: Source | None = None,
+) -> dict[str, Any]:
+    """Compare the versions that served the rows of `join`, or two `versions` on labelled rows.
+
+    Returns:
+        Under `versions`, each one's `click_rate`, `calibration`, `logloss` and `auc`. Under
+        `differences`, how far each is from its `base` in the first three, from `low` to `high` with
+        95% confidence. They are the main label's. With several, `labels` has each one's.
+    """
+    how = versions, precision, negative_keep_rate, config, SideSources(catalog, users)
+    return comparing.compare(ModelDirectory(model), data, *how)

@@ -11,6 +11,9 @@ import typer
 from typer import Argument, Option
 
 from crossrank_service.errors import ConfigError, CrossrankError
+from crossrank_service.storage.addresses import is_within, spelled
+
+from .printing import comparison, slices, summary
 
 app = typer.Typer(
     help="Turn a click log into a ranking service. Start with `crossrank demo`.",
@@ -20,8 +23,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_FILES = "CSV, TSV, JSON Lines or Parquet, compressed or not: a file, a glob or a folder."
-_Model = Annotated[Path, Argument(metavar="MODEL", help="The model directory.")]
+_FILES = "CSV, TSV, JSON Lines or Parquet: a file, a glob or a folder, local or s3://."
+_MODEL = "The model directory: a folder, or s3://BUCKET/KEY."
+_Model = Annotated[Path, Argument(metavar="MODEL", help=_MODEL)]
+_Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+_KeepRate = Annotated[float, Option(help="The share of non-clicks that DATA kept.")]
 _Data = Annotated[str, Argument(metavar="DATA", help=_FILES)]
 _Version = Annotated[str | None, Option(help="A version other than the live one.")]
 _Precision = Annotated[
@@ -174,7 +180,7 @@ def train(
     )
     if outcome is None:
         return
-    print(f"validation: {_summary(outcome.metrics)}", file=sys.stderr)
+    print(f"validation: {summary(outcome.metrics)}", file=sys.stderr)
     print(outcome.version)
     if outcome.refusal:
         print(f"not promoted: {outcome.refusal}", file=sys.stderr)
@@ -204,11 +210,10 @@ def export(
 def evaluate(
     model: _Model,
     data: _Data,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    as_json: _Json = False,
     precision: _Precision = "auto",
-    negative_keep_rate: Annotated[
-        float, Option(help="The share of non-clicks that DATA kept.")
-    ] = 1,
+    by: Annotated[str | None, _column("Measure for each value of this column too.")] = None,
+    negative_keep_rate: _KeepRate = 1,
     version: _Version = None,
     config: _Layout = None,
     catalog: _Catalog = None,
@@ -220,6 +225,7 @@ def evaluate(
     found = api.evaluate(
         model,
         data,
+        by=by,
         version=version,
         precision=precision,
         negative_keep_rate=negative_keep_rate,
@@ -227,7 +233,39 @@ def evaluate(
         catalog=catalog,
         users=users,
     )
-    print(json.dumps(found) if as_json else _summary(found, "\n"))
+    print(json.dumps(found) if as_json else summary(found, "\n"))
+    if by and not as_json:
+        print(f"\n{slices(by, found['slices'])}")
+
+
+@app.command()
+def compare(
+    model: _Model,
+    data: _Data,
+    versions: Annotated[
+        str | None, _column("Score any labelled DATA with these two, the base first.", "A,B")
+    ] = None,
+    as_json: _Json = False,
+    precision: _Precision = "auto",
+    negative_keep_rate: _KeepRate = 1,
+    config: _Layout = None,
+    catalog: _Catalog = None,
+    users: _Users = None,
+) -> None:
+    """Compare the versions that served the rows of `join`: click rate, calibration and log loss."""
+    from . import api
+
+    found = api.compare(
+        model,
+        data,
+        versions=_names(versions),
+        precision=precision,
+        negative_keep_rate=negative_keep_rate,
+        config=config,
+        catalog=catalog,
+        users=users,
+    )
+    print(json.dumps(found) if as_json else comparison(found))
 
 
 @app.command()
@@ -247,6 +285,8 @@ def score(
     from crossrank_service.model.version import ModelVersion
     from crossrank_service.offline.score import score_file
 
+    if is_within(out, model):
+        raise ConfigError(f"{spelled(out)} is inside the model directory; give --out another place")
     opened = ModelVersion(ModelDirectory(model).bundle(version), precision=precision)
     tables = SideSources(catalog, users).encoded(opened.manifest.signature, opened.predictor)
     score_file(opened, tables, data, out, config)
@@ -258,9 +298,8 @@ def _setting(about: str, default: object = None) -> Any:
 
 @app.command()
 def serve(
-    model: Annotated[
-        Path, Argument(metavar="MODEL", envvar="CROSSRANK_MODEL", help="The model directory.")
-    ],
+    model: Annotated[Path, Argument(metavar="MODEL", envvar="CROSSRANK_MODEL", help=_MODEL)],
+    version: Annotated[str | None, _setting("Serve only this one, whichever is live.")] = None,
     host: Annotated[str | None, _setting("The address to listen on.", "127.0.0.1")] = None,
     port: Annotated[int | None, _setting("The port to listen on.", 8000)] = None,
     workers: Annotated[int | None, _setting("Processes.", "one for each usable core")] = None,
@@ -296,7 +335,7 @@ def serve(
     root_path: Annotated[str | None, _column("The path prefix behind a proxy.", "/PREFIX")] = None,
     drain_s: Annotated[int | None, _setting("Serve on, unready, after SIGTERM.", 1)] = None,
 ) -> None:
-    """Serve POST /rank, following MODEL's live version.
+    """Serve POST /rank, following MODEL's live version, canary and shadow.
 
     Each option is also a variable, such as CROSSRANK_PORT. With CROSSRANK_API_KEY set, clients
     must send it as a bearer token.
@@ -320,7 +359,7 @@ def join(
     window: Annotated[str, Option(help="How long a request waits for its clicks.")] = "1h",
     since: Annotated[str | None, _column("Only requests served from then on.", "TIME")] = None,
     until: Annotated[str | None, _column("And before then: ISO, UTC by default.", "TIME")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    as_json: _Json = False,
 ) -> None:
     """Write a log to train on: each candidate that was shown, with its features and labels."""
     from crossrank_service.features.formats import ISO, duration, reader
@@ -333,7 +372,7 @@ def join(
     except ValueError as error:
         raise ConfigError(f"in --window, --since or --until: {error}") from None
     found = run(requests, open_store(feedback), wait, out, *span)
-    print(json.dumps(found) if as_json else _summary(found, "\n"))
+    print(json.dumps(found) if as_json else summary(found, "\n"))
 
 
 @app.command()
@@ -343,26 +382,53 @@ def versions(model: _Model) -> None:
     from crossrank_service.model.manifest import Manifest
 
     directory = ModelDirectory(model)
+    trials = directory.trials()
+    roles = {trials.canary: f"  (canary, {100 * trials.share:g}%)", trials.shadow: "  (shadow)"}
     for version in directory.versions() or [directory.bundle().name]:
         try:
-            about = _summary(Manifest.read(directory.bundle(version)).metrics)
+            about = summary(Manifest.read(directory.path / version).metrics)
         except CrossrankError as error:
             about = str(error)
-        print(f"{version} {'*' if version == directory.live() else ' '} {about}")
+        mark = "*" if version == directory.live() else " "
+        print(f"{version} {mark} {about}{roles.get(version, '')}")
 
 
 @app.command()
 def promote(
     model: _Model,
     version: Annotated[str, Argument(metavar="VERSION", help="As `versions` lists it.")],
+    share: Annotated[
+        float | None, Option(help="Only as the canary, for this share of users. 0 ends its trial.")
+    ] = None,
+    shadow: Annotated[
+        bool, Option("--shadow", help="Only as the shadow: scored and logged, but never answered.")
+    ] = False,
 ) -> None:
-    """Make a version live, or roll back to one. Running servers follow."""
+    """Make a version live, or try it beside the live one. Running servers follow."""
     from crossrank_service.model.directory import ModelDirectory
 
+    if shadow and share:
+        raise ConfigError("a version is the shadow or the canary: give --shadow or --share")
     directory = ModelDirectory(model)
     directory.bundle(version)
     with directory.lock():
-        directory.promote(version)
+        if shadow or share is not None:
+            directory.try_out(version, share or 0, as_shadow=share is None)
+        else:
+            directory.promote(version)
+    print(version)
+
+
+@app.command()
+def rollback(model: _Model) -> None:
+    """Go back to the version that was live before, end the canary, and print the version's name."""
+    from crossrank_service.model.directory import ModelDirectory
+
+    directory = ModelDirectory(model)
+    if not directory.versions():
+        directory.bundle()
+    with directory.lock():
+        version = directory.rollback()
     print(version)
 
 
@@ -377,7 +443,7 @@ def bench(
     connections: Annotated[int, Option(min=1, help="Clients, when there is no --rate.")] = 32,
     seconds: Annotated[float, Option(min=0.1, help="How long to run.")] = 10,
     config: _Layout = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    as_json: _Json = False,
 ) -> None:
     """Measure a running server's capacity, or its latency at a fixed --rate.
 
@@ -386,18 +452,7 @@ def bench(
     from crossrank_service.offline.bench import bench as run
 
     found = run(url, data, config, candidates, rate, connections, seconds)
-    print(json.dumps(found) if as_json else _summary(found, "\n"))
-
-
-def _summary(figures: dict[str, Any], between: str = "  ", prefix: str = "") -> str:
-    """The other labels' figures follow the main one's, with their names before them."""
-    others = list(figures.get("labels", {}).items())[1:]
-    own = (
-        f"{prefix}{name} {value:.{4 * (value % 1 > 0)}f}"
-        for name, value in figures.items()
-        if name != "labels"
-    )
-    return between.join([*own, *(_summary(each, between, f"{label}.") for label, each in others)])
+    print(json.dumps(found) if as_json else summary(found, "\n"))
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from crossrank_service.catalog.builder import NO_SOURCES
 from crossrank_service.errors import ConfigError
 from crossrank_service.features.times import DAY
 from crossrank_service.http.workers import listen, serve
@@ -15,7 +16,7 @@ from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.manifest import Manifest
 from crossrank_service.serving.settings import Settings
 
-from .api import require_training_extra, train
+from .api import require_training_extra
 
 _ROWS = 120_000
 
@@ -23,12 +24,12 @@ _ROWS = 120_000
 def run_demo(port: int, out: Path | None, then_serve: bool) -> None:
     require_training_extra()
     with TemporaryDirectory(prefix="crossrank-") as scratch:
-        directory = ModelDirectory(out or Path(scratch, "synthetic-ads"))
+        directory = ModelDirectory(out := out or Path(scratch, "synthetic-ads"))
         store = os.environ.get("CROSSRANK_FEEDBACK") or f"{scratch}/events"
-        settings = Settings.read(model=directory.path, port=port, feedback=store)
+        settings = Settings.read(model=out, port=port, feedback=store)
         listener = listen(settings) if then_serve else None  # a busy port fails before training
         if not directory.live():
-            _train(Path(scratch), directory.path)
+            _train(Path(scratch), out)
         manifest = Manifest.read(directory.bundle())
         if not manifest.config.data.synthetic:
             raise ConfigError(f"{out} holds a real model; give the demo another --out")
@@ -51,6 +52,7 @@ def run_demo(port: int, out: Path | None, then_serve: bool) -> None:
 
 def _train(scratch: Path, out: Path) -> None:
     from crossrank_export.dataset.synthetic import CONFIG, SyntheticAds
+    from crossrank_export.pipeline import train
 
     print(f"Making a synthetic ad log of {_ROWS:,} rows", file=sys.stderr)
     ads, log, valid = SyntheticAds(), scratch / "synthetic.csv", scratch / "synthetic-valid.csv"
@@ -58,7 +60,8 @@ def _train(scratch: Path, out: Path) -> None:
     ads.write(log, _ROWS, period=(now - 7 * DAY, now - DAY))
     best = ads.write(valid, _ROWS // 6, seed=1, period=(now - DAY, now))
     config = CONFIG | {"train": {"trials": 1}}
-    outcome = train(log, out, valid=valid, config=config, time="shown_at", counts=True)
+    how = NO_SOURCES, config, {"time": "shown_at", "counts": True}
+    outcome = train(log, out, valid, *how, example=ads.example(now))
     assert outcome is not None
     auc = outcome.metrics["auc"]
     print(f"AUC on synthetic data: {auc:.4f}; the best possible is {best:.4f}", file=sys.stderr)

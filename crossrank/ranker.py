@@ -14,6 +14,7 @@ from crossrank_service.feedback.store import Post
 from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.version import ModelVersion, PrecisionChoice, ProviderChoice
 from crossrank_service.native.kernel import Doubles
+from crossrank_service.serving.explaining import explain_now
 from crossrank_service.serving.ranking import new_request_id, rank
 from crossrank_service.serving.servable import Servable
 from crossrank_service.tables.cells import json_value
@@ -28,6 +29,9 @@ class RankResult(TypedDict):
     probability: float
     expected_value: NotRequired[float]
     probabilities: NotRequired[dict[str, float]]
+    baseline: NotRequired[float]
+    contributions: NotRequired[dict[str, float]]
+    unknown_features: NotRequired[list[str]]
 
 
 class RankResponse(TypedDict):
@@ -85,17 +89,21 @@ class Ranker:
         *,
         top_k: int | None = None,
         order_by: str = "probability",
+        explain: bool = False,
         request_id: str | None = None,
     ) -> RankResponse:
         """Rank candidates, best first. Raises `RequestError` where the server answers 422.
 
         `order_by` is "probability", "expected_value" or a label's name.
         """
+        options = {"top_k": top_k, "order_by": order_by, "explain": explain}
         query = self._servable.reader.from_python(
-            {"context": context, "candidates": candidates, "top_k": top_k, "order_by": order_by}
+            {"context": context, "candidates": candidates, **options}
         )
         outputs = self._servable.predictor.predict(query.resolution.batch)
         scores = {name: each.tolist() for name, each in outputs.items()}
+        if explain:
+            explain_now(self._servable, query, scores)
         ranking = rank(self._servable, query, scores, request_id or new_request_id())
         return msgspec.to_builtins(ranking, enc_hook=json_value)  # type: ignore[no-any-return]
 

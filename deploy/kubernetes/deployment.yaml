@@ -36,7 +36,11 @@ spec:
           image: registry.example.com/crossrank-server:0.1.0 # the Dockerfile's `server` target
           ports:
             - { name: http, containerPort: 8000 }
+          # AWS_ACCESS_KEY_ID and the like, unless the pod has an identity of its own.
+          envFrom:
+            - secretRef: { name: crossrank-s3, optional: true }
           env:
+            - { name: CROSSRANK_MODEL, value: "s3://example-bucket/model" }
             # A worker for each requested core. There is no CPU limit: throttling stalls requests.
             - name: CROSSRANK_WORKERS
               valueFrom:
@@ -78,13 +82,10 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
           volumeMounts:
-            - { name: model, mountPath: /model, readOnly: true }
             - { name: tmp, mountPath: /tmp }
             - { name: counts, mountPath: /dev/shm }
       volumes:
-        - name: model
-          persistentVolumeClaim: { claimName: crossrank-model, readOnly: true }
-        # Metrics, the encoded side tables, and a copy of each version in service.
+        # Metrics, the encoded side tables, and two copies of each version in service.
         - name: tmp
           emptyDir: { sizeLimit: 8Gi }
         - name: counts

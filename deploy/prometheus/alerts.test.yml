@@ -9,7 +9,7 @@ tests:
       - { series: 'up{job="crossrank", instance="a"}', values: 1x10 0x10 }
       - { series: 'up{job="another", instance="z"}', values: 0x20 }
       - { series: 'crossrank_queue_candidates{instance="b"}', values: 7x20 }
-      - { series: 'crossrank_model_info{instance="b", version="1"}', values: 1x10 stale }
+      - { series: 'crossrank_model_info{instance="b", role="live", version="1"}', values: 1x10 stale }
     alert_rule_test:
       - { eval_time: 12m, alertname: CrossrankDown }
       - { eval_time: 12m, alertname: CrossrankHasNoModel }
@@ -73,10 +73,18 @@ tests:
       - { series: 'crossrank_model_loads_total{instance="b", outcome="success"}', values: 1x10 2x20 }
       - series: 'crossrank_catalog_loads_total{instance="a", outcome="failure"}'
         values: 0x10 1x20
-      - { series: 'crossrank_model_info{instance="a", version="1"}', values: 1x30 }
-      - { series: 'crossrank_model_info{instance="b", version="1"}', values: 1x10 stale }
-      - { series: 'crossrank_model_info{instance="b", version="2"}', values: _x11 1x19 }
+      - { series: 'crossrank_model_info{instance="a", role="live", version="1"}', values: 1x30 }
+      - { series: 'crossrank_model_info{instance="b", role="live", version="1"}', values: 1x10 stale }
+      - { series: 'crossrank_model_info{instance="b", role="live", version="2"}', values: _x11 1x19 }
+      - { series: 'crossrank_model_info{instance="a", role="canary", version="3"}', values: 1x30 }
+      - { series: 'crossrank_buckets_failing{instance="a"}', values: 0x10 1x20 }
     alert_rule_test:
+      - { eval_time: 14m, alertname: CrossrankBucketOutOfReach }
+      - eval_time: 17m
+        alertname: CrossrankBucketOutOfReach
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations: { summary: a cannot reach a bucket; its log has the cause }
       - { eval_time: 10m, alertname: CrossrankVersionRefused }
       - { eval_time: 10m, alertname: CrossrankCatalogueRefused }
       - { eval_time: 15m, alertname: CrossrankVersionsDiffer }
@@ -94,7 +102,7 @@ tests:
         alertname: CrossrankVersionsDiffer
         exp_alerts:
           - exp_labels: { severity: warning }
-            exp_annotations: { summary: 2 versions are being served at once }
+            exp_annotations: { summary: 2 versions are live at once }
 
   - name: the inputs and the scores drift; a feature that was always sparse is no news
     interval: 1m

@@ -60,6 +60,13 @@ groups:
 
   - name: crossrank-model
     rules:
+      - alert: CrossrankBucketOutOfReach
+        expr: max by (instance) (crossrank_buckets_failing) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach a bucket; its log has the cause"
+
       - alert: CrossrankVersionRefused
         expr: sum by (instance) (increase(crossrank_model_loads_total{outcome="failure"}[1h])) > 0
         labels: { severity: warning }
@@ -73,11 +80,11 @@ groups:
           summary: "{{ $labels.instance }} refused a catalogue; its log has the cause"
 
       - alert: CrossrankVersionsDiffer
-        expr: count(count by (version) (crossrank_model_info)) > 1
+        expr: count(count by (version) (crossrank_model_info{role="live"})) > 1
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $value }} versions are being served at once"
+          summary: "{{ $value }} versions are live at once"
 
       # What is normal differs by model and by feature, so these three compare with the last day.
       - alert: CrossrankUnknownValuesRose

@@ -25,7 +25,7 @@ from .networks.trained import Trained
 from .outcome import Outcome
 from .preparation import Prepared, count, prepare
 from .progress import say
-from .release.bundle import Provenance, write_bundle
+from .release.bundle import Provenance, add_version, write_bundle
 from .release.promotion import promote_if_good
 from .training.fit import fit
 from .training.process_group import choose_device, join_process_group
@@ -40,12 +40,16 @@ def train(
     sources: SideSources,
     config_source: ConfigSource,
     flags: Mapping[str, Any],
-    warm_start: bool,
-    promote: bool,
-    keep: int,
-    device_choice: str,
+    warm_start: bool = False,
+    promote: bool = True,
+    keep: int = 10,
+    device_choice: str = "auto",
+    example: dict[str, Any] | None = None,
 ) -> Outcome | None:
-    """Under `torchrun`, all processes but the first return None."""
+    """Under `torchrun`, all processes but the first return None.
+
+    `example` is a request for the version to show, in place of one that is drawn from the log.
+    """
     directory, device = ModelDirectory(out), choose_device(device_choice)
     directory.check_usable()
     live, previous, seen = _live(directory, warm_start)
@@ -74,10 +78,9 @@ def train(
             "curve": run.curve,
         }
         with directory.draft() as draft:
-            provenance = _provenance(prepared, vocabulary, training, seen)
+            provenance = _provenance(prepared, vocabulary, training, seen, example)
             manifest = write_bundle(draft, run.model, valid_rows, provenance)
-            with directory.lock():
-                version = directory.add(draft)
+            version = add_version(directory, draft)
 
     outcome = Outcome(version, manifest.metrics)
     if manifest.metrics["normalized_entropy"] >= 1 or manifest.metrics["auc_low"] <= 0.5:
@@ -130,6 +133,7 @@ def _provenance(
     vocabulary: Vocabulary,
     training: dict[str, Any],
     seen: Fingerprints,
+    example: dict[str, Any] | None,
 ) -> Provenance:
     files, schema = prepared.files, prepared.schema
     signature = prepared.signature._replace(features=vocabulary.features)
@@ -139,6 +143,7 @@ def _provenance(
         if name in prepared.config.features
     }
     requests = make_requests(signature, schema.columns, schema.last_day)
+    requests[0] = example or requests[0]
     if prepared.counts and signature.clock:  # the example is of a time for which there are counts
         requests[0]["context"][signature.clock.name] = iso(prepared.counts.feed[LATEST])
     about = {

@@ -2,12 +2,10 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sized
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-_Rows = TypeVar("_Rows", bound=Sized)
 _console = Console(stderr=True, quiet=os.environ.get("RANK", "0") != "0", highlight=False)
 
 
@@ -15,7 +13,9 @@ def say(message: str) -> None:
     _console.print(message, markup=False, emoji=False, soft_wrap=True)
 
 
-def tracked(batches: Iterable[_Rows], title: str, total: int | None = None) -> Iterator[_Rows]:
+def tracked[Rows: Sized](
+    batches: Iterable[Rows], title: str, total: int | None = None
+) -> Iterator[Rows]:
     """Show a bar of the rows in `batches` as they pass, where stderr is a terminal."""
     if not _console.is_terminal:
         yield from batches

@@ -10,11 +10,10 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from .errors import CrossrankError
 
-_T = TypeVar("_T")
 AT_ONCE = 2
 """So that no one piece of work delays another, while their memory stays bounded."""
 _MOST_SECONDS = 300
@@ -32,7 +31,7 @@ class TimeLimit:
         self._seconds, self._ends = seconds, 0.0
         signal.signal(signal.SIGALRM, self._check)
 
-    def run(self, work: Callable[[], _T]) -> _T:
+    def run[T](self, work: Callable[[], T]) -> T:
         """Raises `OutOfTime` between any two lines, so `work` must change nothing that lasts."""
         self._ends = time.thread_time() + self._seconds
         try:
@@ -49,7 +48,7 @@ class TimeLimit:
             raise OutOfTime
 
 
-def apart(work: Callable[[], _T]) -> _T:
+def apart[T](work: Callable[[], T]) -> T:
     """`work()`, in a fork of this process, which then ends and so gives its memory back.
 
     The fork has only the calling thread, so `work` must take no lock. Its result must pickle.

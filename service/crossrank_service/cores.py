@@ -7,10 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
-_In = TypeVar("_In")
-_Out = TypeVar("_Out")
 _MOST_THREADS = 16
 
 
@@ -36,12 +33,12 @@ def usable_cores(
     return cores
 
 
-def in_parallel(function: Callable[[_In], _Out], items: Iterable[_In]) -> Iterator[_Out]:
+def in_parallel[In, Out](function: Callable[[In], Out], items: Iterable[In]) -> Iterator[Out]:
     """As `map`, on a thread for each core, with no more items in hand than threads."""
     if (threads := min(usable_cores(), _MOST_THREADS)) == 1:
         yield from map(function, items)
         return
-    pending: deque[Future[_Out]] = deque()
+    pending: deque[Future[Out]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
             pending.append(pool.submit(function, item))

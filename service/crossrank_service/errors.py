@@ -56,6 +56,10 @@ class StoreError(CrossrankError):
     """The feedback store cannot be read or written just now."""
 
 
+class BucketError(CrossrankError):
+    """An S3 bucket cannot be reached, read or written."""
+
+
 class ScoringError(CrossrankError):
     """The model failed on a request, or gave it a probability that is not finite."""
 

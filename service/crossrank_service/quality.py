@@ -40,9 +40,13 @@ def sigmoid(logits: np.ndarray) -> Doubles:
     return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
 
 
-def log_loss(positive: Doubles, negative: Doubles, probabilities: Doubles | float) -> float:
+def losses(positive: Doubles, negative: Doubles, probabilities: Doubles | float) -> Doubles:
     hit, miss = (np.log(np.maximum(each, 1e-15)) for each in (probabilities, 1 - probabilities))
-    return float(-(positive * hit + negative * miss).sum() / (positive + negative).sum())
+    return -(positive * hit + negative * miss)
+
+
+def log_loss(positive: Doubles, negative: Doubles, probabilities: Doubles | float) -> float:
+    return float(losses(positive, negative, probabilities).sum() / (positive + negative).sum())
 
 
 def auc(positive: Doubles, negative: Doubles, scores: Doubles) -> float:
@@ -90,7 +94,7 @@ def _measure(
         found["auc"] = area = auc(positive, negative, probabilities)
         # Kish's effective sample size, where weights are not counts.
         sizes = [each.sum() if are_counts else each.sum() ** 2 / (each @ each) for each in logged]
-        margin = _NORMAL_95 * _standard_error(area, *sizes)
+        margin = _NORMAL_95 * _standard_error(area, *map(float, sizes))
         found["auc_low"], found["auc_high"] = max(area - margin, 0), min(area + margin, 1)
         found["normalized_entropy"] = found["logloss"] / log_loss(positive, negative, rate)
         found["calibration"] = float(np.average(probabilities, weights=weights)) / rate

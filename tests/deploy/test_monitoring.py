@@ -7,7 +7,8 @@ from contextlib import suppress
 import httpx
 import yaml
 
-from tests.harness import ROOT, Server, wait_for
+from crossrank_service.model.directory import ModelDirectory
+from tests.harness import ROOT, Server, add_version, wait_for
 
 PROMETHEUS, GRAFANA = ROOT / "deploy/prometheus", ROOT / "deploy/grafana"
 PANELS = json.loads((GRAFANA / "dashboards/crossrank.json").read_text())["panels"]
@@ -36,9 +37,10 @@ def test_panels_use_the_provisioned_data_source():
 
 
 def test_every_panel_and_rule_gets_numbers_from_a_live_server(
-    program, model, port, start, under_load, until_the_end, tmp_path
+    program, own_model, port, start, under_load, until_the_end, tmp_path
 ):
-    server = until_the_end(Server(model, "--feedback", tmp_path / "events"))
+    ModelDirectory(own_model).try_out(add_version(own_model), as_shadow=True)
+    server = until_the_end(Server(own_model, "--feedback", tmp_path / "events"))
     config = yaml.safe_load((PROMETHEUS / "prometheus.yml").read_text())
     config["global"] = dict.fromkeys(config["global"], "200ms")
     config["scrape_configs"][0]["static_configs"][0]["targets"] = [f"127.0.0.1:{server.port}"]
@@ -53,7 +55,8 @@ def test_every_panel_and_rule_gets_numbers_from_a_live_server(
     api = until_the_end(httpx.Client(base_url=f"http://127.0.0.1:{port}/api/v1", trust_env=False))
 
     def values(query):
-        answer = api.get("/query", params={"query": query.replace("$__rate_interval", "1m")})
+        query = query.replace("$__rate_interval", "1m").replace("$version", ".*")
+        answer = api.get("/query", params={"query": query})
         return [float(each["value"][1]) for each in answer.json()["data"]["result"]]
 
     def has_seen_requests():
@@ -62,7 +65,7 @@ def test_every_panel_and_rule_gets_numbers_from_a_live_server(
         about = {"request_id": answer["request_id"], "candidates": answer["results"]}
         server.http.post("/feedback", json=[about | {"event": each} for each in ("shown", "click")])
         with suppress(httpx.TransportError, json.JSONDecodeError):  # while it starts
-            return values("changes(crossrank_candidates_total[1m]) > 2")
+            return values("changes(crossrank_shadow_probability_count[1m]) > 2")
 
     example = server.http.get("/model").json()["example"]
     with under_load(f"{server.url}/rank", example, rate=50):

@@ -170,6 +170,8 @@ def test_a_bundle_holds_no_rare_value_and_its_report_keeps_names_as_text(tmp_pat
     )
     report = (folder / "report.html").read_text()
     assert "&lt;b&gt;email" in report
+    assert f"<h1>{tmp_path.name} <small>version {folder.name}</small></h1>" in report
+    assert not any(key in report for key in ("auc_low", "logloss", "logit_p99"))
     assert not any(text in report for text in ("<b>email", "<script", "http"))
     for title in (
         "Learning curves",

@@ -131,6 +131,32 @@ class SyntheticAds:
             "truth_on_top": pa.array(1 / (1 + np.exp(-logit.ravel()))),
         }
 
+    def example(self, time: float) -> dict[str, Any]:
+        """A request for some ads that run at that time: two on its topic, and three that are not.
+
+        One of those bids the most, so the order by expected value is not the one by probability.
+        """
+        running = (np.arange(_RUNNING // 2) + int(time * _ADS_A_DAY // 86_400)) % len(self._phrase)
+        best_first = running[np.argsort(-(self._quality + self._appeal)[running])]
+        topics = self._phrase[best_first] // (len(_PHRASES) // len(_TOPICS))
+        is_on_topic = topics == np.bincount(topics).argmax()
+        on, off = best_first[is_on_topic], best_first[~is_on_topic]
+        ads = off[len(off) // 2], on[1], off[len(off) // 4], on[0], off[-2]
+        candidates = [
+            {
+                "id": f"a{ad}",
+                "title": _PHRASES[self._phrase[ad]],
+                "advertiser": _ADVERTISERS[self._advertiser[ad]],
+                "price": float(self._price[ad]),
+                "tags": [tag for bit, tag in enumerate(_TAGS) if self._tags[ad] >> bit & 1],
+                "bid": bid,
+            }
+            for ad, bid in zip(ads, (0.6, 0.9, 1.5, 0.5, 0.8), strict=True)
+        ]
+        query = f"best {_PHRASES[self._phrase[on[0]]].split(maxsplit=1)[1]}"
+        context = {"query": query, "device": "mobile", "segment": "regular"}
+        return {"context": context, "candidates": candidates}
+
     def write(self, path: Path, rows: int, seed: int = 0, period: Period | None = None) -> float:
         """Write a log without its truth, and return the AUC that the truth has on it."""
         labels, truths = [], []

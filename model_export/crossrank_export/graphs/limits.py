@@ -27,7 +27,7 @@ LIMITS = {
 def moves(a: Doubles, b: Doubles) -> Doubles:
     """How far each row's logit is from the other's, for the label where that is most."""
     a, b = (each.clip(1e-300, 1 - 1e-15) for each in (a, b))
-    return np.abs(np.log(a / (1 - a)) - np.log(b / (1 - b))).max(axis=0)  # type: ignore[no-any-return]
+    return np.abs(np.log(a / (1 - a)) - np.log(b / (1 - b))).max(axis=0)
 
 
 class Check:

@@ -13,6 +13,7 @@ from crossrank_service.feedback.counts import COUNTS_FILE, Counts
 from crossrank_service.inputs.requests import RequestReader
 from crossrank_service.inputs.signature import Signature
 from crossrank_service.model.device import plain_inputs
+from crossrank_service.model.directory import ModelDirectory
 from crossrank_service.model.manifest import (
     FIRST_PRODUCTS,
     FOR_ONE_REQUEST,
@@ -21,6 +22,7 @@ from crossrank_service.model.manifest import (
     PROBES,
     Manifest,
     Precision,
+    reseal,
 )
 from crossrank_service.model.probes import TOLERANCE
 from crossrank_service.model.runtime import TunedGraph, open_session
@@ -37,7 +39,7 @@ from ..graphs.tuned import tuned_graphs, tuned_probabilities
 from ..graphs.unusual import unusual_codes
 from ..networks.trained import Trained
 from ..progress import say
-from ..report.page import write_report
+from ..report.page import REPORT, name_report, write_report
 
 ABOUT_THE_LOG = "columns", "side_columns", "clock", "counting", "is_joined", "split_by"
 _CHECKED_SIZES = (1, 2, 7, 1000)
@@ -88,11 +90,19 @@ def write_bundle(folder: Path, model: Trained, valid: Spool, provenance: Provena
         example=provenance.requests[0],
     )
     _write_probes(folder, model, manifest.signature, provenance.requests)
-    write_report(folder / "report.html", manifest, model, tuned, sample)
+    write_report(folder, manifest, model, tuned, sample)
     manifest.write(folder)
     for precision in list(GRAPHS)[: 1 + bool(fast)]:
         ModelVersion(folder, "cpu", precision)  # replays the probes, as a server will
     return manifest
+
+
+def add_version(directory: ModelDirectory, draft: Path) -> str:
+    """Name a bundle, in its report too, and put it in the directory."""
+    with directory.lock():
+        name_report(draft, directory.name, name := directory.next_version())
+        reseal(draft, REPORT)
+        return directory.add(draft, name)
 
 
 def _write_graphs(folder: Path, precision: Precision, graphs: Sequence[onnx.ModelProto]) -> None:

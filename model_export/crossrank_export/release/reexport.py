@@ -22,7 +22,7 @@ from ..networks.cross import FullCross, LowRankCross
 from ..networks.trained import Trained
 from ..outcome import Outcome
 from ..progress import say
-from .bundle import ABOUT_THE_LOG, Provenance, measure_model, write_bundle
+from .bundle import ABOUT_THE_LOG, Provenance, add_version, measure_model, write_bundle
 
 _FITTING_ROWS = 20_000
 
@@ -58,8 +58,7 @@ def export(
             model = factorised(model, rank, rows.sample(_FITTING_ROWS))
         with directory.draft() as draft:
             new = write_bundle(draft, model, rows, provenance)
-            with directory.lock():
-                version = directory.add(draft)
+            version = add_version(directory, draft)
     if rank is not None:
         say(
             f"rank {rank}: AUC {before['auc']:.4f} -> {new.metrics['auc']:.4f}, "

@@ -1,78 +1,93 @@
 """Charts as inline SVG and HTML. Every name that goes in is escaped here."""
 
+import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from typing import NamedTuple
 
 import numpy as np
 
-_COLOURS = ("#2563eb", "#ea580c", "#16a34a", "#9333ea", "#0891b2", "#64748b")
-_WIDTH, _HEIGHT, _LEFT, _BELOW = 460, 260, 58, 38
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _BELOW = 400, 250, 58, 18, 40
+_COLOURS = 6
+"""The style sheet has so many."""
+Cell = str | tuple[str, float]
+"""Text, or text with the length of a bar behind it, from 0 to 1."""
+
+
+class Axis(NamedTuple):
+    title: str
+    is_whole: bool = False
+    is_share: bool = False
+
+    def ticks(self, values: np.ndarray) -> list[float]:
+        """Round numbers, from the least of `values` or below it to the greatest or above it."""
+        low, high = float(values.min()), float(values.max())
+        rough = max((high - low or abs(high) or 1) / 5, self.is_whole)
+        power = 10.0 ** math.floor(math.log10(rough))
+        step = next(each * power for each in (1, 2, 5, 10) if each * power >= rough)
+        first = math.floor(low / step)
+        return [at * step for at in range(first, max(math.ceil(high / step), first + 1) + 1)]
+
+    def spelled(self, tick: float) -> str:
+        return f"{100 * tick:g}%" if self.is_share else f"{tick:g}"
 
 
 def lines(
-    series: Mapping[str, tuple[Sequence[float], Sequence[float]]], x_title: str, y_title: str
+    series: Mapping[str, tuple[Sequence[float], Sequence[float]]],
+    across: Axis,
+    up: Axis,
+    diagonal: str = "",
 ) -> str:
+    """`diagonal` names the line of equal values, which is then drawn dashed, under the others."""
     xs, ys = (np.concatenate([each[axis] for each in series.values()]) for axis in (0, 1))
+    if diagonal:
+        xs = ys = np.r_[xs, ys]
+    x_ticks, y_ticks = across.ticks(xs), up.ticks(ys)
+    right, bottom = _WIDTH - _RIGHT, _HEIGHT - _BELOW
 
-    def scale(values: Iterable[float], of: np.ndarray, start: int, end: int) -> list[float]:
-        return [start + (end - start) * (value - of.min()) / (np.ptp(of) or 1) for value in values]
+    def x_of(value: float) -> str:
+        return f"{np.interp(value, (x_ticks[0], x_ticks[-1]), (_LEFT, right)):.1f}"
 
-    across, up = (xs, _LEFT, _WIDTH - 20), (ys, _HEIGHT - _BELOW, 10)
-    marks = []
-    for x_tick, y_tick in zip(
-        *(np.linspace(of.min(), of.max(), 5) for of in (xs, ys)), strict=True
-    ):
-        (x,), (y,) = scale([x_tick], *across), scale([y_tick], *up)
-        marks += [
-            f'<path d="M{_LEFT} {y:.1f}H{_WIDTH - 20}" stroke="#e2e8f0"/>',
-            f'<text x="{_LEFT - 6}" y="{y + 4:.1f}" text-anchor="end">{y_tick:.3g}</text>',
-            f'<text x="{x:.1f}" y="{_HEIGHT - 22}" text-anchor="middle">{x_tick:.3g}</text>',
-        ]
-    legend = []
-    for at, (name, (x_values, y_values)) in enumerate(series.items()):
-        colour = _COLOURS[at % len(_COLOURS)]
-        pairs = zip(scale(x_values, *across), scale(y_values, *up), strict=True)
-        points = " ".join(f"{x:.1f},{y:.1f}" for x, y in pairs)
-        marks.append(
-            f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="2"/>'
-        )
-        legend.append(f'<b style="color:{colour}">&mdash; {escape(name)}</b>')
-    marks += [
-        f'<text x="{(_WIDTH + _LEFT) / 2}" y="{_HEIGHT - 4}" text-anchor="middle">'
-        f"{escape(x_title)}</text>",
-        f'<text transform="translate(11 {_HEIGHT / 2 - 14}) rotate(-90)" text-anchor="middle">'
-        f"{escape(y_title)}</text>",
+    def y_of(value: float) -> str:
+        return f"{np.interp(value, (y_ticks[0], y_ticks[-1]), (bottom, 10)):.1f}"
+
+    marks = [
+        f'<path class="grid" d="M{_LEFT} {y_of(tick)}H{right}"/><text x="{_LEFT - 6}" '
+        f'y="{y_of(tick)}" dy="4" text-anchor="end">{up.spelled(tick)}</text>'
+        for tick in y_ticks
     ]
-    return f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}">{"".join(marks)}</svg><p>{" ".join(legend)}</p>'
-
-
-def heat_map(names: Sequence[str], strengths: np.ndarray) -> str:
-    cell, margin = 14, 7 * min(max(map(len, names)), 18) + 8
-    size, marks = margin + cell * len(names), []
-    for row, name in enumerate(names):
-        at, label = margin + cell * row + 11, escape(name[:18])
-        marks += [
-            f'<text x="{margin - 4}" y="{at}" text-anchor="end">{label}</text>',
-            f'<text transform="translate({at} {margin - 4}) rotate(-90)">{label}</text>',
-        ]
-        marks += [
-            f'<rect x="{margin + cell * column}" y="{at - 11}" width="13" height="13" '
-            f'fill="{_COLOURS[0]}" opacity="{strength / (strengths.max() or 1):.2f}">'
-            f"<title>{label} &times; {escape(names[column])}: {strength:.3g}</title></rect>"
-            for column, strength in enumerate(strengths[row])
-        ]
+    marks += [
+        f'<text x="{x_of(tick)}" y="{bottom + 17}">{across.spelled(tick)}</text>'
+        for tick in x_ticks
+    ]
+    marks += [
+        f'<text x="{(_LEFT + right) / 2}" y="{_HEIGHT - 4}">{escape(across.title)}</text>',
+        f'<text transform="translate(11 {bottom / 2}) rotate(-90)">{escape(up.title)}</text>',
+        f'<path class="diagonal" d="M{_LEFT} {bottom}L{right} 10"/>' * bool(diagonal),
+    ]
+    legend = []
+    for at, (name, values) in enumerate(series.items()):
+        points, colour = [(x_of(x), y_of(y)) for x, y in zip(*values, strict=True)], at % _COLOURS
+        dots = (f'<circle cx="{x}" cy="{y}" r="2.5"/>' for x, y in points if len(points) <= 30)
+        path = " ".join(map(",".join, points))
+        marks.append(f'<g class="c{colour}"><polyline points="{path}"/>{"".join(dots)}</g>')
+        legend.append(f'<b class="c{colour}">&mdash;&nbsp;{escape(name)}</b>')
+    legend += [f"- - {escape(diagonal)}"] * bool(diagonal)
     return (
-        f'<svg viewBox="0 0 {size} {size}" style="max-width:{1.6 * size}px">{"".join(marks)}</svg>'
+        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" text-anchor="middle" role="img">{"".join(marks)}'
+        f"</svg><p>{' &emsp;'.join(legend)}</p>"
     )
 
 
-def table(head: Sequence[str], rows: Iterable[Sequence[str | tuple[str, float]]]) -> str:
-    """A cell is text, or text with the length of a bar behind it, from 0 to 1."""
+def table(head: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
+    """Lines break only between words, and after a name's `_` or `:`."""
 
-    def cell(content: str | tuple[str, float]) -> str:
+    def cell(content: Cell) -> str:
         text, length = (content, 0) if isinstance(content, str) else content
-        return f'<td style="--bar:{max(length, 0):.0%}">{escape(text)}</td>'
+        breakable = re.sub("(?<=[_:])", "<wbr>", escape(text))
+        return f'<td style="--bar:{max(length, 0):.0%}">{breakable}</td>'
 
     heads = "".join(f"<th>{escape(title)}</th>" for title in head)
     body = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in rows)
-    return f"<table><tr>{heads}</tr>{body}</table>"
+    return f'<div class="table"><table><tr>{heads}</tr>{body}</table></div>'

@@ -9,7 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -26,14 +26,17 @@ class TableCache:
         self._as_json = as_json
         self.role, self._file, self._folder = role, file, shared / role
         self.settling = Settling(file)
-        self._opened: tuple[Path, EncodedTable] | None = None
+        self._opened: dict[str, tuple[Path, EncodedTable]] = {}
+        """By version."""
 
-    def open(self, version: ModelVersion, is_start: bool) -> tuple[EncodedTable, str | None]:
+    def open(self, version: ModelVersion) -> tuple[EncodedTable, str | None]:
         """The file's rows; or the last good file's, with the reason if this one was refused."""
         self._folder.mkdir(exist_ok=True)
         with locked(self._folder):
-            last_good = next(self._folder.glob(f"[!.]*/{AS_READ}"), None)
-            if is_start and not last_good:
+            built = [each for each in self._built() if (each / AS_READ).exists()]
+            # Its own, as a file that is good for one version may not be for another.
+            last_good = max(built, key=lambda each: _version_of(each) == version.name, default=None)
+            if not (self._opened or last_good):
                 self.settling.await_the_writer()
             refusal = None
             if (state := self.settling.settled()) is not None:
@@ -44,20 +47,38 @@ class TableCache:
                     refusal = str(error) if state == self.settling.state() else None
             if not last_good:
                 raise DataError(refusal or f"{self._file} is still being written")
-            edition = last_good.parent.name.partition(".")[0]
-            return self._open(edition, last_good, version, None), refusal
+            edition = last_good.name.partition(".")[0]
+            return self._open(edition, last_good / AS_READ, version, None), refusal
+
+    def keep_only(self, versions: Collection[str]) -> None:
+        self._opened = {name: each for name, each in self._opened.items() if name in versions}
+        with suppress(OSError), locked(self._folder, wait=False):
+            for folder in self._built():
+                if _version_of(folder) not in versions:
+                    shutil.rmtree(folder)
+
+    def _built(self) -> list[Path]:
+        return list(self._folder.glob("[!.]*"))
 
     def _open(
         self, edition: str, source: Path, version: ModelVersion, state: Hashable | None
     ) -> EncodedTable:
         """`state` is the file's, which must last until it has been read."""
-        folder = self._folder / f"{edition}.{version.name}.{version.precision}"
-        if self._opened and self._opened[0] == folder and (folder / AS_READ).exists():
-            return self._opened[1]
-        with suppress(FileNotFoundError):
-            self._opened = folder, EncodedTable(folder)
-            if (folder / AS_READ).exists():
-                return self._opened[1]
+        folder = self._folder / f"{edition}.{version.precision}.{version.name}"
+        if not (folder / AS_READ).exists():
+            self._build(folder, source, version, state)
+        elif (opened := self._opened.get(version.name)) and opened[0] == folder:
+            return opened[1]
+        try:
+            self._opened[version.name] = folder, EncodedTable(folder)
+        except FileNotFoundError:  # something has cleaned a part of it away
+            self._build(folder, source, version, state)
+            self._opened[version.name] = folder, EncodedTable(folder)
+        return self._opened[version.name][1]
+
+    def _build(
+        self, folder: Path, source: Path, version: ModelVersion, state: Hashable | None
+    ) -> None:
         draft = self._folder / ".draft"
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
@@ -69,11 +90,14 @@ class TableCache:
             shutil.rmtree(draft)
             cause = built.stderr.strip().rpartition("\n")[2] or f"status {built.returncode}"
             raise DataError(f"the {TITLES[self.role]} {self._file} cannot be used: {cause}")
-        for older in self._folder.glob("[!.]*"):
-            shutil.rmtree(older)
+        for older in self._built():
+            if _version_of(older) == version.name:
+                shutil.rmtree(older)
         draft.rename(folder)
-        self._opened = folder, EncodedTable(folder)
-        return self._opened[1]
+
+
+def _version_of(folder: Path) -> str:
+    return folder.name.split(".", 2)[-1]
 
 
 def _build(

@@ -95,8 +95,8 @@ class Embeddings:
     def __init__(self, features: Sequence[Feature], table: Floats | None = None) -> None:
         dims = np.array([feature.dim for feature in features], np.int64)
         sizes = dims * [feature.rows for feature in features]
-        self.features = features
-        self.table = np.zeros(sizes.sum(), np.float32) if table is None else table.view(np.ndarray)
+        self.features, size = features, int(sizes.sum())
+        self.table = np.zeros(size, np.float32) if table is None else table.view(np.ndarray)
         is_vector = [feature.type == "vector" for feature in features]
         self.plan = np.stack([np.cumsum(sizes) - sizes, dims, is_vector], axis=1)
         """For each feature, where its table starts, its width, and whether it is a vector."""

@@ -50,7 +50,7 @@ class Codes(NamedTuple):
     def padded(self, column: int) -> Ints:
         """A list or text feature's table rows, [rows, longest], padded with -1."""
         index, count = self.index[:, column, None], self.amount[:, column, None].astype(np.int64)
-        place = np.arange(max(count.max(), 1))
+        place = np.arange(count.max(initial=1))
         listed = np.append(self.rows, 0).take(index + place, mode="clip")
         return np.where(place < np.maximum(count, 1), np.where(count > 0, listed, index), -1)
 

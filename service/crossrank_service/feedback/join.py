@@ -8,7 +8,7 @@ import time
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -19,13 +19,20 @@ import pyarrow as pa
 
 from ..errors import DataError
 from ..features.feature import Feature
+from ..features.times import HOUR
 from ..features.values import UnreadableError, number, plain_value, spell
 from ..inputs.request_types import REQUEST_ID
+from ..model.predictor import named
 from ..segments import whole_lines
+from ..storage.addresses import in_a_bucket, is_within, spelled
+from ..storage.bucket import locate, under
+from ..storage.downloads import download
+from ..storage.scratch import scratch_folder
 from ..tables.writer import write_table
 from .events import zone_margin
-from .logged import Logged
+from .logged import SHADOW_PREFIX, Logged
 from .outcomes import Outcomes, id_text
+from .shadow_scores import ShadowScores
 from .store import Store
 
 _BATCH_ROWS = 16_384
@@ -40,14 +47,29 @@ def join(
 
     Returns what became of the requests and the events.
     """
-    files = sorted(requests.glob("*.jsonl"))
-    if not files:
-        raise DataError(f"{requests} is not a folder that `serve --request-log` has written to")
-    if requests.resolve() in out.resolve().parents:
-        raise DataError(f"{out} is inside the request log; give --out another place")
-    joiner = _Joiner(files, store, window, since, until)
-    write_table(out, joiner.batches())
+    if is_within(out, requests):
+        raise DataError(f"{spelled(out)} is inside the request log; give --out another place")
+    with _local(requests, since) as folder:
+        if not (files := sorted(folder.glob("*.jsonl"))):
+            raise DataError(
+                f"{spelled(requests)} is not a folder that `serve --request-log` has written to"
+            )
+        joiner = _Joiner(files, store, window, since, until)
+        write_table(out, joiner.batches())
     return joiner.report()
+
+
+@contextmanager
+def _local(requests: Path, since: float) -> Iterator[Path]:
+    """Of a bucket's files, those that were written too early to matter are left there."""
+    if not (remote := in_a_bucket(requests)):
+        yield requests
+        return
+    bucket, key = locate(remote)
+    found = {k: v for k, v in bucket.list(under(key)) if k.endswith(".jsonl")}
+    recent = {name: each for name, each in found.items() if each.modified > since - HOUR}
+    with scratch_folder() as root:
+        yield download(bucket, key, recent or dict(list(found.items())[-1:]), root)
 
 
 def _described(files: Sequence[Path], store: Store) -> dict[Path, Logged]:
@@ -76,6 +98,8 @@ class _Joiner:
         self, files: Sequence[Path], store: Store, window: float, since: float, until: float
     ) -> None:
         self._window, self._since, self._until, self._now = window, since, until, time.time()
+        of_shadows = [each for each in files if each.name.startswith(SHADOW_PREFIX)]
+        files = sorted(set(files) - set(of_shadows))
         self._files = _described(files, store)
         versions = list(self._files.values())
         self._newest = newest = versions[-1]
@@ -84,6 +108,8 @@ class _Joiner:
         self._fixed = [each for each in self._features.values() if each.serve_as is not None]
         items = [each.item for each in versions if each.item]
         self._outcomes = Outcomes(store, since, self._labels, items, [f.name for f in self._fixed])
+        self._scores = [f"served_{name}" for name in named(dict.fromkeys(self._labels))]
+        self._shadows = ShadowScores(of_shadows, self._scores, (since, until))
         self._time = newest.time or self._free("time")
         self._group = newest.group or self._free("request_id")
         self._counts = Counter[str](files_of_unknown_versions=len(files) - len(self._files))
@@ -177,10 +203,9 @@ class _Joiner:
         columns |= {name: pa.repeat(1, len(rows)) for name in newest.counted_once}
         for name in (REQUEST_ID, "served_version", "served_id"):
             columns[name] = pa.array(list(map(id_text, values(name))), pa.string())
-        by_label = [f"served_probability_{name}" for name in self._labels if len(self._labels) > 1]
-        for name in ("served_probability", *by_label):
+        for name in ("served_at", *self._scores):
             columns[name] = pa.array(values(name), pa.float64())
-        return columns
+        return columns | self._shadows.columns(rows)
 
 
 def _typed(values: list[Any], feature: Feature) -> pa.Array:

@@ -10,6 +10,9 @@ from ..features.feature import Feature, Frozen
 from ..inputs.request_types import REQUEST_ID
 from ..model.manifest import Manifest
 
+SHADOW_PREFIX = "shadow-"
+"""Of the request log's files whose scores nobody was given."""
+
 
 class Logged(Frozen):
     features: tuple[Feature, ...]

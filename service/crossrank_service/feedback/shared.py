@@ -37,8 +37,8 @@ class SharedCounts:
         self.counter = Counter.of_version(signature, version.folder, version.is_mapped)
         self._of_version, self._is_joined = self.counter.counts, is_joined
         self._margin, self._limit = zone_margin(signature.clock), limit_bytes
-        self._name = f"counts-{self.counter.name}"
-        self._folder = shared / self._name
+        self.name = f"counts-{self.counter.name}"
+        self._folder = shared / self.name
         self._file, self._draft = self._folder / "counts", self._folder / "draft"
         self._inode: int | None = None
         self._is_settled, self._threads = False, threading.Lock()
@@ -55,22 +55,22 @@ class SharedCounts:
             raise BlockingIOError
         try:
             self._folder.mkdir(exist_ok=True)
-            self._map()  # now too, so that a worker that does not get the lock is not left behind
+            self.remap()  # now too, so that a worker that does not get the lock is not left behind
             with locked(self._folder, wait):
-                self._map()
+                self.remap()
                 yield
         finally:
             self._threads.release()
 
-    def _map(self) -> None:
+    def remap(self) -> None:
+        """Take up a file that has replaced its own."""
         with suppress(FileNotFoundError):  # see `retire`
             if (inode := self._file.stat().st_ino) != self._inode:
                 self.counter.counts, self._inode = Counts.open(self._file, shared=True), inode
 
-    def retire(self, successor: "SharedCounts") -> None:
+    def retire(self) -> None:
         """Its memory is freed once the last worker has moved on to counts of another meaning."""
-        if successor._name != self._name:
-            self._file.unlink(missing_ok=True)
+        self._file.unlink(missing_ok=True)
 
     def _allocate(self, words: int) -> Doubles:
         """Written out, as a write to a hole in a mapped file kills the process on a full disk."""
@@ -88,7 +88,7 @@ class SharedCounts:
             yield
             with suppress(FileNotFoundError):
                 self._draft.replace(self._file)
-            self._map()
+            self.remap()
         finally:
             self._draft.unlink(missing_ok=True)
 
@@ -109,7 +109,7 @@ class SharedCounts:
         if not self.counter.counts.cursor[_IS_RESTORED]:
             with suppress(ValueError), self._drafting():  # a damaged one is as none
                 with self._draft.open("wb") as file:
-                    is_found = store.load(self._name, file)
+                    is_found = store.load(self.name, file)
                 if not is_found:
                     raise ValueError
                 Counts.open(self._draft)
@@ -192,7 +192,7 @@ class SharedCounts:
                     return
                 copy = Counts(self.counter.counts.words.copy())
             copy.cursor[[_SAVED_AT, _UNSAVED]] = now, 0
-            store.save(self._name, copy.words.data)
+            store.save(self.name, copy.words.data)
             with self._locked():
                 self.counter.counts.cursor[_SAVED_AT] = now
                 self.counter.counts.cursor[_UNSAVED] -= min(

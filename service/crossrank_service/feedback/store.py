@@ -53,12 +53,12 @@ class Store(Protocol):
 
 
 def open_store(address: str, retention: float = math.inf) -> Store:
-    if "://" not in address:
+    if ":/" not in address:
         from .folder import FolderStore
 
         return FolderStore(Path(address), retention)
     if not address.startswith(("redis://", "rediss://", "unix://")):
-        scheme = address.partition("://")[0][:20]
+        scheme = address.partition(":/")[0][:20]
         raise ConfigError(f"feedback is kept in a folder or at redis://HOST:PORT, not in {scheme}")
     from .streams import RedisStore
 

@@ -12,25 +12,29 @@ from urllib.parse import quote
 from fastapi import FastAPI, Request, Response
 from fastapi.openapi.utils import get_openapi
 from fastapi.responses import HTMLResponse
+from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 
 from ..errors import UnknownModelError
 from ..model.config import Reading
+from ..model.directory import ModelDirectory
 from ..serving.admission import Admission
 from ..serving.feed import Feed
+from ..serving.lineup import InService, Lineup
 from ..serving.metrics import Metrics
 from ..serving.request_log import RequestLog
-from ..serving.scratch import Scratch
-from ..serving.servable import Servable
 from ..serving.settings import Settings
 from ..serving.watcher import VersionWatcher
+from ..storage.scratch import Scratch
 from . import inference_protocol as v2
 from .clients import Clients
 from .openapi import add_scoring_routes
 from .router import Router
 from .scoring import error_body
+
+_STATIC = Path(__file__).with_name("static")
 
 
 def create_app(settings: Settings, shared: Path, for_counts: Path) -> FastAPI:
@@ -39,7 +43,7 @@ def create_app(settings: Settings, shared: Path, for_counts: Path) -> FastAPI:
     feed = Feed(settings, for_counts, metrics) if settings.feedback else None
     request_log = RequestLog(settings, metrics) if settings.request_log else None
     watcher = VersionWatcher(settings, scratch, metrics, feed)
-    name, release = v2.model_name(settings), package_version("crossrank")
+    name, release = ModelDirectory(settings.model).name, package_version("crossrank")
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
@@ -60,25 +64,38 @@ def create_app(settings: Settings, shared: Path, for_counts: Path) -> FastAPI:
         title="crossrank",
         version=release,
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
-        swagger_ui_parameters={"validatorUrl": None},
     )
+    app.mount("/static", StaticFiles(directory=_STATIC))
 
-    def servable() -> Servable:
-        if (in_service := watcher.in_service) is None:
+    def lineup() -> Lineup:
+        if (found := watcher.lineup) is None:
             raise HTTPException(503, "no model is ready")
-        return in_service.servable
+        return found
+
+    def addressed(model: str, version: str) -> InService:
+        v2.check_model(name, model)
+        return lineup().named(version) if version else lineup().live
 
     def openapi() -> dict[str, Any]:
         servers = [{"url": settings.root_path}] if settings.root_path else None
         document = get_openapi(title=app.title, version=release, routes=app.routes, servers=servers)
-        return add_scoring_routes(document, quote(name), servable(), feed is not None)
+        if settings.api_key:
+            document["security"] = [{"key": []}]
+            schemes = {"key": {"type": "http", "scheme": "bearer"}}
+            document.setdefault("components", {})["securitySchemes"] = schemes
+        return add_scoring_routes(document, quote(name), lineup().live.servable, feed is not None)
 
     app.openapi = openapi  # type: ignore[method-assign]
 
     @app.get("/", include_in_schema=False)
     async def page() -> HTMLResponse:
-        return HTMLResponse(Path(__file__).with_name("page.html").read_bytes())
+        return HTMLResponse((_STATIC / "page.html").read_bytes())
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> HTMLResponse:
+        return HTMLResponse((_STATIC / "docs.html").read_bytes())
 
     @app.get("/healthz")
     @app.get("/v2/health/live")
@@ -92,7 +109,7 @@ def create_app(settings: Settings, shared: Path, for_counts: Path) -> FastAPI:
         """A model is loaded, and the server is not stopping."""
         if request.state.draining:
             raise HTTPException(503, "the server is stopping")
-        return {"ready": bool(servable())}
+        return {"ready": bool(lineup())}
 
     @app.get("/metrics", response_class=Response)
     async def scrape() -> Response:
@@ -101,8 +118,8 @@ def create_app(settings: Settings, shared: Path, for_counts: Path) -> FastAPI:
 
     @app.get("/model")
     async def model() -> dict[str, Any]:
-        """The version that is being served, with a request that works under `example`."""
-        return _card(name, servable())
+        """The live version, with a request that works under `example`; and those on trial."""
+        return _card(name, lineup())
 
     @app.get("/v2")
     async def server_metadata() -> dict[str, Any]:
@@ -123,8 +140,8 @@ def create_app(settings: Settings, shared: Path, for_counts: Path) -> FastAPI:
     @app.get("/v2/models/{model}", responses=not_found)
     @app.get("/v2/models/{model}/versions/{version}", include_in_schema=False)
     async def model_metadata(model: str, version: str = "") -> dict[str, Any]:
-        v2.check_model(name, served := servable().version, model, version)
-        return v2.metadata(name, served)
+        served = addressed(model, version).servable.version
+        return v2.metadata(name, served, list(lineup().answering()))
 
     @app.get("/v2/models/{model}/config", responses=not_found)
     @app.get("/v2/models/{model}/versions/{version}/config", include_in_schema=False)
@@ -135,14 +152,14 @@ def create_app(settings: Settings, shared: Path, for_counts: Path) -> FastAPI:
     @app.get("/v2/models/{model}/ready", responses=not_found)
     @app.get("/v2/models/{model}/versions/{version}/ready", include_in_schema=False)
     async def model_ready(request: Request, model: str, version: str = "") -> dict[str, Any]:
-        v2.check_model(name, servable().version, model, version)
+        addressed(model, version)
         return {"name": name, **await ready(request)}
 
     return app
 
 
-def _card(name: str, servable: Servable) -> dict[str, Any]:
-    version, (catalog, users) = servable.version, servable.tables
+def _card(name: str, lineup: Lineup) -> dict[str, Any]:
+    version, (catalog, users) = lineup.live.servable.version, lineup.live.servable.tables
     manifest = version.manifest
     shown = {
         "name",
@@ -163,6 +180,8 @@ def _card(name: str, servable: Servable) -> dict[str, Any]:
     return {
         "name": name,
         "version": version.name,
+        "canary": lineup.canary and {"version": lineup.canary.name, "share": lineup.share},
+        "shadow": lineup.shadow and {"version": lineup.shadow.name},
         "provider": version.provider,
         "precision": version.precision,
         "synthetic": manifest.config.data.synthetic,

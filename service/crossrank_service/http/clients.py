@@ -16,9 +16,10 @@ MOST_CONNECTIONS, SPARE_DESCRIPTORS = 32_000, 256
 _UNCOUNTED_BYTES, _SMALL_BYTES, _GRACE_SECONDS = 1 << 12, 1 << 18, 1
 _REFUSAL_SECONDS, _REFUSAL_BYTE_SECONDS = 15e-6, 0.3e-9
 """About what it takes to read a request and refuse it."""
-_REFUSALS_SHARE, _BURST_SECONDS, _LONGEST_HOLD_SECONDS = 0.08, 1, 10
-_SLOWER_ONCE_HOLDING = 3
-"""A crowd of connections leaves nothing in the CPU's caches, so each refusal costs more."""
+_REFUSALS_SHARE, _BURST_SECONDS, _LONGEST_HOLD_SECONDS = 0.2, 0.3, 10
+_SLOWER_ONCE_HOLDING = 8
+"""Holding only harms clients that do not wait for answers, so it begins late. Past that rate they
+are a crowd that retries, which leaves nothing in the CPU's caches, so each refusal costs more."""
 
 
 class Client(Protocol):

@@ -1,10 +1,8 @@
 """The Open Inference Protocol (KServe v2) with its binary tensor extension."""
 
-import os
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any
-from urllib.parse import unquote
 
 import msgspec
 import numpy as np
@@ -17,7 +15,6 @@ from ..model.predictor import named
 from ..model.version import ModelVersion
 from ..serving.batcher import Scores
 from ..serving.servable import Servable
-from ..serving.settings import Settings
 from .scoring import Exchange, encode_json
 
 INFER_ROUTE = re.compile(rb"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer(?:\?|$)")
@@ -55,16 +52,12 @@ class InferRequest(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(InferRequest).decode
 
 
-def model_name(settings: Settings) -> str:
-    return os.fsencode(settings.model.resolve().name).decode(errors="replace")
+def check_model(own_name: str, name: str) -> None:
+    if name != own_name:
+        raise UnknownModelError(f"the model here is {own_name!r}")
 
 
-def check_model(own_name: str, served: ModelVersion, name: str, version: str) -> None:
-    if name != own_name or version not in ("", served.name):
-        raise UnknownModelError(f"the model here is {own_name!r}, version {served.name}")
-
-
-def metadata(name: str, version: ModelVersion) -> dict[str, Any]:
+def metadata(name: str, version: ModelVersion, versions: list[str]) -> dict[str, Any]:
     signature = version.manifest.signature
     inputs = [
         {
@@ -76,7 +69,7 @@ def metadata(name: str, version: ModelVersion) -> dict[str, Any]:
     ]
     return {
         "name": name,
-        "versions": [version.name],
+        "versions": versions,
         "platform": "onnxruntime_onnx",
         "inputs": inputs,
         "outputs": [
@@ -106,15 +99,14 @@ def configuration(about: dict[str, Any]) -> dict[str, Any]:
 class InferExchange(Exchange):
     name: str = ""
     """The model's."""
+    asked_for: str = ""
 
     def is_heavy(self) -> bool:
         in_binary = _LENGTH_HEADER in self.request.headers
         return len(self.body) > _HEAVY_BINARY_BYTES if in_binary else super().is_heavy()
 
     def read(self, servable: Servable, traced: bool) -> Query:
-        route = INFER_ROUTE.match(self.request.url)
-        assert route
-        check_model(self.name, servable.version, unquote(route[1]), unquote(route[2] or b""))
+        check_model(self.name, self.asked_for)
         body = memoryview(self.body).toreadonly()
         try:
             length = int(self.request.headers.get(_LENGTH_HEADER, len(body)))
@@ -136,13 +128,13 @@ class InferExchange(Exchange):
             in_binary[output.name] = by_default if own is None else own
         query = read_tensors(servable.reader, list(_tensors(infer, body[length:])), traced)
         query.reply = infer.id, in_binary
+        if infer.id and b"x-request-id" not in self.request.headers:
+            query.own_id = infer.id[:MAX_REQUEST_ID]
         return query
 
     def prepare(self, servable: Servable, query: Query, scores: Scores) -> None:
         outputs, data, by_name = [], b"", named(scores)
         echoed_id, wanted = query.reply
-        if echoed_id and b"x-request-id" not in self.request.headers:
-            self.request_id = echoed_id[:MAX_REQUEST_ID]
         for name, in_binary in wanted.items():
             values = by_name[name]
             how = (

@@ -13,7 +13,7 @@ _ERRORS = {
     "400": "The body is not JSON.",
     "401": "The API key is missing or wrong.",
     "404": "No such model or version.",
-    "413": "Too many candidates or bytes.",
+    "413": "Too many candidates or bytes, or too much to explain.",
     "422": "A wrong shape, type or name.",
     "429": "The queue is full.",
     "503": "No model is ready, or events cannot be stored.",
@@ -56,7 +56,9 @@ def add_scoring_routes(
         }
 
     example = servable.version.manifest.example
-    first = {key: value for key, value in example["candidates"][0].items() if key != "id"}
+    first = {
+        key: value for key, value in example["candidates"][0].items() if key not in ("id", "bid")
+    }
     tensors = [
         {"name": key, "shape": [1], "datatype": "BYTES", "data": [str(value)]}
         for key, value in (example["context"] | first).items()

@@ -11,18 +11,21 @@ from urllib.parse import unquote
 
 from starlette.types import ASGIApp, Message
 
+from ..model.directory import ModelDirectory
 from ..serving.admission import Admission
 from ..serving.feed import Feed
 from ..serving.settings import Settings
 from .compression import ENCODINGS, expanded
 from .connection import Connection, Request
 from .feedback import FeedbackRoute
-from .inference_protocol import INFER_ROUTE, InferExchange, model_name
+from .inference_protocol import INFER_ROUTE, InferExchange
 from .scoring import Exchange, refuse, status_of
 
 _OPEN = re.compile(
     rb"/healthz|/readyz|/metrics|/v2/health/(live|ready)|/v2/models/[^/]+(/versions/[^/]+)?/ready"
+    rb"|/|/docs|/static(-offline-docs)?/[\w-]+\.(js|css)"
 )
+"""What needs no key. The pages are the same for every model, and ask their user for it."""
 _SCHEME_AND_HOST = re.compile(rb"https?://[^/?]*/?", re.IGNORECASE)
 _Refusal = tuple[int, str] | None
 
@@ -32,7 +35,11 @@ class Router:
         self, settings: Settings, admission: Admission, feed: Feed | None, app: ASGIApp
     ) -> None:
         self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
-        self._admission, self._app, self._model_name = admission, app, model_name(settings)
+        self._admission, self._app, self._model_name = (
+            admission,
+            app,
+            ModelDirectory(settings.model).name,
+        )
         self._feedback = FeedbackRoute(feed, admission.metrics) if feed else None
         self._root, self._max_body_bytes = settings.root_path, settings.max_body_bytes
         self._expanding = ThreadPoolExecutor(1, "expanding")
@@ -82,8 +89,9 @@ class Router:
         exchange = None
         if path == b"/rank":
             exchange = Exchange(self._admission, connection, request)
-        elif INFER_ROUTE.match(path):
+        elif route := INFER_ROUTE.match(path):
             exchange = InferExchange(self._admission, connection, request, name=self._model_name)
+            exchange.asked_for, exchange.version = map(unquote, route.groups(b""))
         if exchange and request.method != b"POST":
             refusal = refusal or (405, "use POST")
         if exchange and refusal:

@@ -11,6 +11,7 @@ from ..inputs.request_types import MAX_REQUEST_ID
 from ..inputs.requests import Query, is_heavy
 from ..serving.admission import Admission
 from ..serving.batcher import Scores
+from ..serving.lineup import InService
 from ..serving.ranking import new_request_id, rank
 from ..serving.servable import Servable
 from .connection import JSON, Connection, Request
@@ -46,6 +47,8 @@ class Exchange(msgspec.Struct, gc=False):
     answer: bytes = b""
     headers: bytes = JSON
     request_id: str = ""
+    version: str = ""
+    answered_by: InService | None = None
 
     def begin(self) -> None:
         request = self.request
@@ -84,7 +87,7 @@ class Exchange(msgspec.Struct, gc=False):
         self.refuse(status_of(error), str(error))
 
     def refuse(self, status: int, reason: str) -> None:
-        self.admission.metrics.refused(499 if self.connection.closed else status)
+        self.admission.count_refusal(499 if self.connection.closed else status, self.answered_by)
         refuse(self.connection, self.request, status, reason)
 
 

@@ -26,8 +26,9 @@ from ..cores import usable_cores
 from ..errors import ConfigError, CrossrankError
 from ..serving.backoff import Backoff
 from ..serving.logs import LOG_CONFIG, log
-from ..serving.scratch import in_memory, scratch_folder
 from ..serving.settings import Settings
+from ..serving.upkeep import upkeep
+from ..storage.scratch import in_memory, scratch_folder
 from .clients import MOST_CONNECTIONS, SPARE_DESCRIPTORS
 
 _FAILURE, _STEADY_SECONDS = "failure", 30
@@ -53,9 +54,14 @@ def serve(settings: Settings, listener: socket.socket) -> None:
     workers = settings.workers or usable_cores()
     memory = in_memory(2 * settings.counts_memory_mb << 20) if settings.feedback else None
     _allow_more_descriptors()
-    with listener, scratch_folder() as folder, scratch_folder(memory) as for_counts:
+    with (
+        listener,
+        scratch_folder() as folder,
+        scratch_folder(memory) as for_counts,
+        upkeep(settings, folder) as local,
+    ):
         config = uvicorn.Config(
-            partial(_worker_app, settings, folder, for_counts),
+            partial(_worker_app, local, folder, for_counts),
             factory=True,
             http=f"{__package__}.connection:Connection",
             ws="none",

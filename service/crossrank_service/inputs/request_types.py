@@ -12,7 +12,18 @@ from ..errors import RequestError
 from ..features.feature import Feature
 from .signature import Signature
 
+
+class _AnyArray(msgspec.Struct, array_like=True, gc=False):
+    pass
+
+
+class _AnyObject(TypedDict):
+    pass
+
+
 Scalar = str | int | float | bool | None
+_Unread = Scalar | _AnyArray | _AnyObject
+"""Any value. What an array or an object holds is skipped, and so takes no memory."""
 _Number = int | float | str | None
 _TYPES: dict[str, Any] = {
     "category": Scalar,
@@ -29,23 +40,14 @@ _OF_A_RESULT = {
     "probability": _Share,
     "probabilities": dict[str, _Share],
     "expected_value": float,
+    "baseline": float,
+    "contributions": _AnyObject,
+    "unknown_features": _AnyArray,
 }
 MAX_REQUEST_ID = 200
 """The characters of a request's id that count."""
 REQUEST_ID = "served_request_id"
 """The column by which the request log, and a log that `join` made of it, are known."""
-
-
-class _AnyArray(msgspec.Struct, array_like=True, gc=False):
-    pass
-
-
-class _AnyObject(TypedDict):
-    pass
-
-
-_Unread = Scalar | _AnyArray | _AnyObject
-"""Any value. What an array or an object holds is skipped, and so takes no memory."""
 
 
 def as_id(name: str) -> Feature:
@@ -100,6 +102,7 @@ class RequestTypes:
                 ("context", self.context | None, None),
                 ("top_k", Annotated[int, msgspec.Meta(ge=0)] | None, None),
                 ("order_by", Literal[*orders], "probability"),
+                ("explain", bool, False),
             ],
             forbid_unknown_fields=True,
             gc=False,

@@ -20,7 +20,7 @@ from .resolution import CountSource, Given, Resolution, Resolver
 from .side_table import NO_SIDE_TABLES, SideTables
 from .signature import Signature
 
-NO_LIMIT = 2**31
+NO_LIMIT, MOST_EXPLAINED = 2**31, 100
 _ID = attrgetter("id")
 _A_BID = Feature(name="bid", type="number")
 _COUNT_FIRST_FIELDS = 1 << 23
@@ -80,6 +80,10 @@ class Query(msgspec.Struct, gc=False):
     """The ids of the candidates that were left out."""
     ranked: Sequence[Any] = ()
     """With a `trace`: every result, best first, once it has been ranked."""
+    explanations: Any = None
+    """If they were asked for, a list that gets one for each result that is returned."""
+    own_id: str | None = None
+    """The request's id, where its body has one."""
     reply: Any = None
     """Whatever else its protocol needs for the answer."""
 
@@ -144,6 +148,14 @@ class RequestReader:
         query = Query(resolution, request.top_k, request.order_by, ids, request if traced else None)
         if request.order_by == "expected_value":
             query.bids = self._bids(request, len(ids))
+        if request.explain:
+            query.explanations, rows = [], len(resolution.batch)
+            if (
+                results := rows if query.top_k is None else min(rows, query.top_k)
+            ) > MOST_EXPLAINED:
+                raise TooLargeError(
+                    f"explain: {results:,} results is over the limit of {MOST_EXPLAINED}; set top_k"
+                )
         if resolution.kept is not None:
             named = self.types.in_candidates(request, self._item or "id", len(ids))
             left_out = np.delete(np.arange(len(ids)), resolution.kept).tolist()

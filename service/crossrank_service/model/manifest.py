@@ -114,6 +114,13 @@ class Manifest(Frozen):
         raise BundleError(f"version {folder.name} cannot be opened: {cause}")
 
 
+def reseal(draft: Path, name: str) -> None:
+    """For one file that has changed since the manifest was written."""
+    sealed = json.loads((draft / MANIFEST).read_bytes())
+    sealed["checksums"][name] = _file_sum(draft / name, no_pause)
+    (draft / MANIFEST).write_text(json.dumps(sealed, indent=1), encoding="utf-8")
+
+
 def is_whole(folder: Path) -> bool:
     """Whether it has every file that its manifest lists, whatever they hold."""
     try:

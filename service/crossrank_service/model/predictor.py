@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +20,6 @@ _AHEAD = 6
 
 Outputs = dict[str, Doubles]
 """Each row's probability, by the name of the label, the main one first."""
-_Column = TypeVar("_Column")
 
 
 @kernel
@@ -118,7 +116,7 @@ def probabilities_of(logits: Floats, parent_of: Ints) -> Doubles:
     return out
 
 
-def named(outputs: Mapping[str, _Column]) -> dict[str, _Column]:
+def named[Column](outputs: Mapping[str, Column]) -> dict[str, Column]:
     """By the names that they have as columns and as tensors."""
     each_label = {
         f"probability_{label}": each for label, each in outputs.items() if len(outputs) > 1

@@ -5,7 +5,7 @@ gives the shapes and the invariant that make it safe. Other threads run meanwhil
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -18,11 +18,10 @@ Indices = NDArray[np.int32]
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Mask = NDArray[np.bool_]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def kernel(function: _Function) -> _Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     # Without the runtime's reference counts, an array passed between kernels costs nothing.
     compiled = numba.njit(error_model="numpy", _nrt=False, nogil=True, forceinline=True)(function)
     attach_cache(compiled)
-    return cast(_Function, compiled)
+    return cast(Function, compiled)

@@ -1,10 +1,8 @@
-"""Scoring and evaluating whole tables."""
+"""Scoring whole tables."""
 
 import logging
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,15 +11,14 @@ from ..catalog.encoded import EncodedTables
 from ..cores import in_parallel
 from ..errors import ConfigError, DataError
 from ..feedback.counter import Counter
-from ..feedback.replay import Replayed, replayed
+from ..feedback.replay import Replayed
 from ..inputs.columns import ColumnReader
-from ..inputs.labels import OutcomeReader
 from ..inputs.log_table import LogTable
 from ..model.config import ConfigSource
 from ..model.predictor import Outputs, named
 from ..model.version import ModelVersion
 from ..native.kernel import Doubles
-from ..quality import joined, measure
+from ..storage.addresses import spelled
 from ..tables.arrays import conformed
 from ..tables.reader import RowBatch, Source
 from ..tables.writer import write_table
@@ -29,7 +26,7 @@ from ..tables.writer import write_table
 _BATCH_ROWS = 16_384
 
 
-class _ScoredTable:
+class ScoredTable:
     """A table, read as a model's log was, unless `config` says otherwise."""
 
     def __init__(
@@ -87,7 +84,7 @@ def score(
     label, labels = label or version.predictor.label, version.predictor.labels
     if label not in labels:
         raise ConfigError(f"the model's labels are {', '.join(labels)}, and not {label!r}")
-    scored = _ScoredTable(version, tables, data, counter=counter)
+    scored = ScoredTable(version, tables, data, counter=counter)
     return np.concatenate([outputs[label] for _, outputs in scored.batches()])
 
 
@@ -96,12 +93,10 @@ def score_file(
 ) -> None:
     """Write the rows of `data`, in order, with their probabilities."""
     counter = Counter.of_version(version.manifest.signature, version.folder)
-    scored = _ScoredTable(version, tables, data, config, counter=counter)
+    scored = ScoredTable(version, tables, data, config, counter=counter)
     table = scored.table
-    if out.exists() and any(map(out.samefile, table.files)):
-        raise DataError(f"{out} is the input; give --out another name")
-    if version.folder.parent.resolve() in out.resolve().parents:
-        raise DataError(f"{out} is inside the model directory; give --out another place")
+    if table.reads(out):
+        raise DataError(f"{spelled(out)} is the input; give --out another name")
     for name in named(dict.fromkeys(version.predictor.labels)):
         if name in table.columns:
             raise DataError(f"the input already has a column named {name!r}; rename it")
@@ -112,50 +107,3 @@ def score_file(
         for rows, outputs in scored.batches(table.columns)
     )
     write_table(out, batches)
-
-
-def evaluate(
-    version: ModelVersion,
-    tables: EncodedTables,
-    data: Source,
-    negative_keep_rate: float,
-    config: ConfigSource,
-) -> dict[str, Any]:
-    """Measure a model on labelled rows, with the values that they logged.
-
-    Counts that they did not log go on from the version's, with the rows' own labels as feedback.
-    """
-    if not 0 < negative_keep_rate <= 1:
-        raise ConfigError(
-            f"the negative keep rate is above 0 and at most 1, not {negative_keep_rate}"
-        )
-    roles, scored = (
-        version.manifest.config.data,
-        _ScoredTable(version, tables, data, config, as_logged=True),
-    )
-    table = scored.table
-    # A file without the log's counts or weights has one row for each impression.
-    impressions, weight = (
-        name if name in table.columns else None for name in (roles.impressions, roles.weight)
-    )
-    labels = [name for name in roles.labels if name in table.columns or name == roles.labels[0]]
-    new_reader = partial(OutcomeReader, labels, impressions, weight, scored.reading.decimal)
-    counts = replayed(
-        table,
-        scored.signature,
-        tables.side_tables,
-        new_reader(),
-        negative_keep_rate,
-        version.folder,
-    )
-    reader = new_reader()
-    outcomes, scores, groups = [], [], []
-    for rows, outputs in scored.batches([*reader.columns, *table.group_columns], counts):
-        outcomes.append(reader.read(rows))
-        scores.append([outputs[name] for name in labels])
-        groups.append(table.groups(rows))
-    reader.check()
-    by_group = np.concatenate(groups) if table.has_groups else None
-    return measure(
-        labels, joined(outcomes), np.hstack(scores), negative_keep_rate, by_group, bool(impressions)
-    )

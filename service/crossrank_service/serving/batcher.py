@@ -21,8 +21,8 @@ from ..model.predictor import TILE_ROWS, Outputs
 
 log = logging.getLogger("crossrank")
 
-_MOST_TURNS_GIVEN = 32
-_TOKENS_A_ROW = 512
+_MOST_TURNS_GIVEN, _MOST_PASSED_OVER = 32, 256
+TOKENS_A_ROW = 512
 """So many tokens of lists and texts take a row's place in a tile."""
 
 Predict = Callable[[FeatureBatch], Outputs]
@@ -115,18 +115,27 @@ class Batcher:
             self._turn = self._loop.call_soon(self._take_turn) if self._jobs else None
 
     def _fill_tile(self, now: float) -> tuple[list[Job], list[FeatureBatch]]:
-        """Take whole small jobs, and a tile's worth of a large one, from the front."""
+        """Take whole small jobs, and a tile's worth of a large one, from the front.
+
+        Those of another version than the first keep their places.
+        """
         queue, tile_rows = self._jobs, self.tile_rows
         jobs: list[Job] = []
         parts: list[FeatureBatch] = []
+        others: list[Job] = []
         rows, predict = 0, queue[0].predict
-        while queue and rows < tile_rows and queue[0].predict is predict:
+        while queue and rows < tile_rows:
             job = queue.popleft()
+            if job.predict is not predict:
+                others.append(job)
+                if len(others) < _MOST_PASSED_OVER:
+                    continue
+                break
             if job.deadline < now:
                 self._drop(job, DeadlineError("the deadline passed before scoring"))
                 continue
             part, size, tokens = job.batch, job.left, 0
-            if size > tile_rows or job.scores or size * len(part.tokens) > _TOKENS_A_ROW:
+            if size > tile_rows or job.scores or size * len(part.tokens) > TOKENS_A_ROW:
                 try:
                     part, tokens = self._next_part(job)
                 except Exception:
@@ -136,7 +145,9 @@ class Batcher:
                 size = len(part.keys)
             jobs.append(job)
             parts.append(part)
-            rows += size + tokens // _TOKENS_A_ROW
+            rows += size + tokens // TOKENS_A_ROW
+        if others:
+            queue.extendleft(reversed(others))
         return jobs, parts
 
     def _next_part(self, job: Job) -> tuple[FeatureBatch, int]:
@@ -144,7 +155,7 @@ class Batcher:
         batch, size, tokens = job.batch, min(job.left, self.tile_rows), 0
         done = len(batch.keys) - job.left
         if len(batch.tokens):
-            size, tokens = batch.rows_within(done, size, self.tile_rows * _TOKENS_A_ROW)
+            size, tokens = batch.rows_within(done, size, self.tile_rows * TOKENS_A_ROW)
         return batch if size == len(batch.keys) else batch.take(slice(done, done + size)), tokens
 
     def _score(

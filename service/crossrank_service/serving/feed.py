@@ -43,13 +43,22 @@ class _Following(NamedTuple):
     counts: SharedCounts
 
 
+def _leaders(members: list[_Following]) -> list[_Following]:
+    """Of versions whose counts mean the same, only the first adds to them, and so no trial changes
+    what the live version reads."""
+    first: dict[str, _Following] = {}
+    for each in members:
+        first.setdefault(each.counts.name, each)
+    return list(first.values())
+
+
 class Feed:
     def __init__(self, settings: Settings, shared: Path, metrics: Metrics) -> None:
         assert settings.feedback
         self._store = open_store(settings.feedback.get_secret_value(), settings.retention_s)
         self._shared, self._metrics, self._retention = shared, metrics, settings.retention_s
         self._limit = settings.counts_memory_mb << 20
-        self._following: _Following | None = None
+        self._following: list[_Following] = []
         self._queue: SimpleQueue[tuple[Post, Done] | None] = SimpleQueue()
         self._offered = self._taken = 0
         """Bytes, each written by one thread."""
@@ -64,17 +73,23 @@ class Feed:
         except OSError as error:
             raise StoreError(f"cannot keep counts in {self._shared}: {error.strerror}") from None
 
-    def switch(self, servable: Servable, counts: SharedCounts) -> None:
-        """Bring `counts` up to date, if the store answers, and feed them from now on."""
-        following, before = _Following(servable, counts), self._following
-        self._attempt("reading", lambda: self._follow(following, wait=True))
-        self._attempt("a snapshot", lambda: self._tidy(following))
-        self._following = following
-        if before:
-            before.counts.retire(counts)
+    def catch_up(self, servable: Servable, counts: SharedCounts, is_live: bool) -> None:
+        """Bring `counts` up to date, if the store answers."""
+        following = _Following(servable, counts)
+        self._attempt("describing a version", partial(self._describe, servable.version))
+        if is_live or all(each.counts.name != counts.name for each in self._following):
+            self._attempt("reading", lambda: self._follow(following, wait=True))
+            self._attempt("a snapshot", lambda: self._snapshot(following))
+
+    def switch(self, members: Sequence[tuple[Servable, SharedCounts]]) -> None:
+        """Feed these from now on. The first is the live one, by which events are checked."""
+        before, self._following = self._following, [_Following(*each) for each in members]
+        for each in before:
+            if all(counts.name != each.counts.name for _, counts in members):
+                each.counts.retire()
 
     def submit(self, body: bytes, done: Done) -> None:
-        if self._following is None:
+        if not self._following:
             raise NotReadyError("no model is ready")
         if self._offered - self._taken > _MOST_WAITING_BYTES:
             raise OverloadedError("too many events are waiting; try again")
@@ -106,12 +121,18 @@ class Feed:
         self._taken += size
         return batch
 
-    def _take_turn(self, following: _Following, batch: Sequence[tuple[Post, Done]]) -> None:
+    def _take_turn(self, members: list[_Following], batch: Sequence[tuple[Post, Done]]) -> None:
+        live, *others = leaders = _leaders(members)
         if batch:
-            self._accept(following, batch)
+            self._accept(live, batch)
         else:
-            self._attempt("reading", lambda: self._follow(following, wait=False))
-        counts = following.counts.counter.counts
+            self._attempt("reading", partial(self._follow, live, wait=False))
+        for each in others:
+            self._attempt("reading for a trial", partial(self._follow, each, wait=False))
+        for each in members:
+            if each not in leaders:
+                self._attempt("sharing counts", each.counts.remap)
+        counts = live.counts.counter.counts
         self._metrics.set_counts(
             counts.feed[LATEST],
             counts.keys.used[0],
@@ -154,13 +175,18 @@ class Feed:
                 name, memoryview(Logged.of(version.manifest).model_dump_json().encode())
             )
 
-    def _tidy(self, following: _Following) -> None:
+    def _snapshot(self, following: _Following) -> None:
+        following.counts.snapshot(self._store, following.servable.events, self._retention)
+
+    def _tidy(self, members: list[_Following]) -> None:
         try:
-            self._describe(following.servable.version)
-            following.counts.snapshot(self._store, following.servable.events, self._retention)
+            for each in members:
+                self._describe(each.servable.version)
+            for each in _leaders(members):
+                self._snapshot(each)
         finally:  # a store that is too full for those needs this all the more
-            expired = time.time() - self._retention
-            self._store.delete_older(min(expired, following.counts.needed_from()))
+            needed = (each.counts.needed_from() for each in members)
+            self._store.delete_older(min(time.time() - self._retention, *needed))
 
     def _accept(self, following: _Following, batch: Sequence[tuple[Post, Done]]) -> None:
         posts, reader = [post for post, _ in batch], following.servable.events

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from ..features.formats import iso
 from ..features.keys import key_numbers
+from ..feedback.logged import SHADOW_PREFIX
 from ..inputs.request_types import REQUEST_ID
 from ..inputs.requests import Query
 from ..inputs.resolution import Source
@@ -63,8 +64,10 @@ class _Cells:
 
 
 class LogLines:
-    def __init__(self, servable: Servable) -> None:
-        self.servable, signature = servable, servable.signature
+    def __init__(self, servable: Servable, is_shadow: bool = False) -> None:
+        self.servable, signature, version = servable, servable.signature, servable.version
+        self.served_by = SHADOW_PREFIX * is_shadow + f"{version.name}-{version.precision}"
+        """How its files' names begin."""
         self._places, self.capture = signature.places(True), Capture(servable)
         split, counted = sum(each.context for each in signature.features), signature.counted
         self._counted = [
@@ -73,14 +76,13 @@ class LogLines:
         ]
         self._fixed = {
             each.name: each.serve_as for each in signature.features if each.serve_as is not None
-        } | {
-            "served_version": servable.version.name,
-            "served_precision": servable.version.precision,
-        }
+        } | {"served_version": version.name, "served_precision": version.precision}
+        marks = {"served_shadow": True} if is_shadow else {}
+        self._fixed |= marks
         self._scores = [f"served_{name}" for name in named(dict.fromkeys(signature.labels))]
         own = ["served_id", "served_bid", "served_index", "served_rank", *self._scores]
         names = [*self._places, *counted, *filter(None, [self.capture.group]), *own]
-        names += ["served_at", REQUEST_ID, "served_version", "served_precision"]
+        names += ["served_at", REQUEST_ID, "served_version", "served_precision", *marks]
         self._columns = {name: at for at, name in enumerate(dict.fromkeys(names))}
         heads = [b"," + msgspec.json.encode(name) + b":" for name in self._columns]
         self._heads = np.frombuffer(b"{" + b"".join(heads)[1:] + _PADDING, np.uint8)

@@ -42,10 +42,18 @@ class Result(msgspec.Struct, gc=False):
     """By label, where the model has several."""
 
 
+class ExplainedResult(Result):
+    """With `explain`. The logit of `probability` is `baseline` plus the `contributions`."""
+
+    baseline: float | UnsetType = UNSET
+    contributions: dict[str, float] | UnsetType = UNSET
+    unknown_features: list[str] | UnsetType = UNSET
+
+
 class Ranking(msgspec.Struct, gc=False, omit_defaults=True):
     version: str
     request_id: str
-    results: list[Result]
+    results: list[ExplainedResult]
     absent: Sequence[str] = ()
     unknown: Sequence[Any] = ()
 
@@ -54,7 +62,10 @@ def rank(servable: Servable, query: Query, scores: Scores, request_id: str) -> R
     results = ordered(servable, query, scores)
     if query.resolution.trace:
         query.ranked = results
-    best = results if query.top_k is None else results[: query.top_k]
+    best: list[Any] = results if query.top_k is None else results[: query.top_k]
+    if query.explanations:
+        pairs = zip(best, query.explanations, strict=True)
+        best = [ExplainedResult(*msgspec.structs.astuple(result), *why) for result, why in pairs]
     absent = query.resolution.absent or ()
     return Ranking(servable.version.name, request_id, best, absent, query.unknown)
 

@@ -6,7 +6,7 @@ import os
 import random
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
@@ -17,11 +17,10 @@ from .. import segments
 from ..errors import ConfigError
 from ..inputs.requests import Query
 from .batcher import Scores
-from .log_capture import Capture, Captured
+from .log_capture import Captured
 from .log_lines import Entry, LogLines
 from .logs import log
 from .metrics import Metrics
-from .servable import Servable
 from .settings import Settings
 
 _BATCH_ROWS, _BATCH_SECONDS = 1000, 0.05
@@ -46,8 +45,7 @@ class RequestLog:
         except OSError as error:
             raise ConfigError(f"cannot make the request log's folder: {error}") from None
         self._metrics, self._retention = metrics, settings.retention_s
-        self._lines: LogLines | None = None
-        self._entries: list[Entry] = []
+        self._entries: defaultdict[LogLines, list[Entry]] = defaultdict(list)
         self._rows = 0
         self._timer: asyncio.TimerHandle | None = None
         self._queue: SimpleQueue[_Lines | None] = SimpleQueue()
@@ -59,25 +57,17 @@ class RequestLog:
         self._thread = threading.Thread(target=self._run, name="request-log", daemon=True)
         self._thread.start()
 
-    def capture(self, servable: Servable) -> Capture | None:
-        """For a request that is to be logged. Use it once that is read, and then `offer` it."""
-        return self._lines_of(servable).capture if random.random() < self._sample else None
-
-    def _lines_of(self, servable: Servable) -> LogLines:
-        """The last version's stay until a request of another is logged."""
-        if not self._lines or self._lines.servable is not servable:
-            self._flush()
-            self._lines = LogLines(servable)
-        return self._lines
+    def draws(self) -> bool:
+        """Whether the next request is to be logged."""
+        return random.random() < self._sample
 
     def offer(
-        self, servable: Servable, query: Query, scores: Scores, request_id: str, captured: Captured
+        self, lines: LogLines, query: Query, scores: Scores, request_id: str, captured: Captured
     ) -> None:
         """Lines cost far less when they are made many at a time."""
         if not (rows := len(query.resolution.batch.keys)):
             return
-        self._lines_of(servable)
-        self._entries.append((query, scores, request_id, time.time(), captured))
+        self._entries[lines].append((query, scores, request_id, time.time(), captured))
         self._rows += rows
         if self._rows >= _BATCH_ROWS:
             self._flush()
@@ -89,21 +79,23 @@ class RequestLog:
         self._flush()
 
     def _flush(self) -> None:
-        entries, self._entries, self._rows = self._entries, [], 0
-        if not (entries and self._lines):
-            return
-        made, version = None, self._lines.servable.version
+        by_version, self._entries, self._rows = self._entries, defaultdict(list), 0
+        for lines, entries in by_version.items():
+            self._make(lines, entries)
+
+    def _make(self, lines: LogLines, entries: list[Entry]) -> None:
+        made = None
         try:
             if self._offered - self._taken < _MOST_WAITING_BYTES:
                 room = self._spare.pop() if self._spare else np.empty(0, np.uint8)
-                made = self._lines.of(entries, 4 * _MOST_WAITING_BYTES, room)
+                made = lines.of(entries, 4 * _MOST_WAITING_BYTES, room)
         except Exception:
             logging.getLogger("crossrank").exception("requests could not be logged")
         if made is None:
             self._metrics.count("request_log_requests", "dropped", len(entries))
             return
         self._offered += made[1]
-        self._queue.put(_Lines(f"{version.name}-{version.precision}", len(entries), *made))
+        self._queue.put(_Lines(lines.served_by, len(entries), *made))
 
     def close(self) -> None:
         self._flush()

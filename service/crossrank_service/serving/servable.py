@@ -15,6 +15,7 @@ from ..feedback.store import Post
 from ..inputs import tensors
 from ..inputs.requests import NO_LIMIT, RequestReader
 from ..model import predictor
+from ..model.explainer import Explainer
 from ..model.version import ModelVersion
 
 
@@ -39,6 +40,9 @@ class Servable:
         self.reader = RequestReader(
             self.signature, tables.side_tables, unused, max_candidates, self.counter
         )
+        self.user_place = self.signature.places().get(self.signature.user or "", -1)
+        """The user's column among the context's, or -1."""
+        self.explainer = Explainer(self.predictor)
         self.unused, self.versions, self._max_candidates = unused, versions, max_candidates
         fields = {f"label_{at}": name for at, name in enumerate(self.signature.labels)}
         self.by_label: Any = msgspec.defstruct("ByLabel", fields, rename=fields, gc=False)

@@ -20,10 +20,20 @@ from ..errors import ConfigError
 from ..features.formats import duration
 from ..feedback.counts import DEFAULT_MEMORY_MB
 from ..model.config import Duration, describe
+from ..storage.addresses import in_a_bucket
 
 
 def _as_prefix(path: str) -> str:
     return f"/{path.strip('/')}".rstrip("/")
+
+
+def _of_a_known_scheme(place: Path) -> Path:
+    in_a_bucket(place)
+    return place
+
+
+_Place = Annotated[Path, AfterValidator(_of_a_known_scheme)]
+"""A local path or an `s3://` address. Workers get a local copy in place of an address."""
 
 
 class Settings(BaseSettings):
@@ -31,21 +41,22 @@ class Settings(BaseSettings):
         env_prefix="CROSSRANK_", env_ignore_empty=True, frozen=True, extra="forbid"
     )
 
-    model: Path
+    model: _Place
+    version: str | None = None
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
     workers: PositiveInt | None = None
     provider: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "fp32", "int8"] = "auto"
-    catalog: Path | None = None
-    users: Path | None = None
+    catalog: _Place | None = None
+    users: _Place | None = None
     ignore: str = ""
     max_candidates: PositiveInt = 10_000
     max_body_bytes: PositiveInt = 16 << 20
     max_queue_candidates: PositiveInt = 50_000
     max_buffered_bytes: PositiveInt = 128 << 20
     batch_wait_ms: NonNegativeFloat = 0
-    request_log: Path | None = None
+    request_log: _Place | None = None
     request_log_sample: Annotated[float, Field(gt=0, le=1)] = 1.0
     feedback: SecretStr | None = None
     """Secret, as a Redis address may hold a password."""

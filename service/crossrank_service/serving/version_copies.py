@@ -62,7 +62,7 @@ class VersionCopies:
             draft.rename(copy)
         return True
 
-    def keep_only(self, names: Collection[str | None]) -> None:
+    def keep_only(self, names: Collection[str]) -> None:
         for copy in self._folder.glob("[!.]*"):
             if copy.name not in names:
                 shutil.rmtree(copy, ignore_errors=True)

@@ -25,8 +25,6 @@ BLOCK_CHARACTERS = 8 << 20
 
 def find(source: str | Path) -> list[Path]:
     """The data files of a file, folder or glob, by name, with `day_2` before `day_10`."""
-    if "://" in str(source):
-        raise DataError(f"{source}: only local files can be read; download it first")
     path = Path(source).expanduser()
     if path.is_file():
         return [path]

@@ -1,18 +1,25 @@
 """One table out of files or a data frame, streamed in batches of named columns."""
 
 import re
+import shutil
+import uuid
+import weakref
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
 from ..errors import DataError, suggest
+from ..storage.addresses import in_a_bucket, spelled
+from ..storage.bucket import locate
+from ..storage.downloads import download, matching
+from ..storage.scratch import process_folder
 from . import files
 from .arrays import common_type, plain, plain_type
 from .delimited import DelimitedFile
@@ -27,6 +34,7 @@ _SPARSE_FORMATS = {
     "libsvm": r"[-+\d.]+[ \t]+(qid:\d+[ \t]+)?\d+:[-+\d.e]+\s",
     "Vowpal Wabbit": r"[-+\d.]+ ([-+\d.]+ )*('?\w+ ?)?\|\w* \S",
 }
+_DOWNLOADED = re.compile(r"/\S*/download-[0-9a-f]{32}/")
 _BATCH_ROWS, _BATCH_CELLS = 1 << 16, 1 << 22
 
 
@@ -36,7 +44,7 @@ class DataFrame(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
-Source: TypeAlias = str | Path | Sequence[str | Path] | DataFrame
+type Source = str | Path | Sequence[str | Path] | DataFrame
 
 
 @dataclass(frozen=True)
@@ -88,9 +96,9 @@ class Table:
             with _reading(self._name):
                 parts = [_Part(self._name, Frame(source), {}, expect)]
         elif isinstance(paths, Sequence) and all(isinstance(each, str | Path) for each in paths):
-            self._name = ", ".join(map(str, paths)) or "the list of files"
+            self._name = ", ".join(map(spelled, paths)) or "the list of files"
             with _reading(self._name):
-                self.files = [file for path in paths for file in files.find(path)]
+                self.files = [file for path in paths for file in files.find(self._local(path))]
             parts = [_open(file, layout, expect) for file in self.files]
         else:
             raise DataError(
@@ -101,6 +109,21 @@ class Table:
         if not self._parts:
             raise DataError(f"{self._name} is empty")
         self.columns: list[str] = list(self._parts[0].columns)
+
+    def _local(self, source: str | Path) -> str | Path:
+        """A log is read several times over, so a bucket's is downloaded, for this table's life."""
+        if not (remote := in_a_bucket(source)):
+            return source
+        bucket, key = locate(remote)
+        root = process_folder() / f"download-{uuid.uuid4().hex}"
+        weakref.finalize(self, shutil.rmtree, root, ignore_errors=True)
+        return download(bucket, key, matching(bucket, key), root)
+
+    def reads(self, place: Path) -> bool:
+        """Whether that is one of its files."""
+        if in_a_bucket(place):
+            return spelled(place) in map(_as_given, self.files)
+        return place.exists() and any(map(place.samefile, self.files))
 
     def require(self, names: Iterable[str]) -> None:
         """Refuses a table in which any file lacks any of `names`."""
@@ -224,7 +247,8 @@ class _Part:
 
 def _open(path: Path, layout: Layout, expect: Collection[str]) -> _Part:
     with _reading(str(path)):
-        return _Part(str(path), _reader(path, layout, expect), files.partitions(path), expect)
+        reader = _reader(path, layout, expect)
+        return _Part(_as_given(path), reader, files.partitions(path), expect)
 
 
 def _reader(path: Path, layout: Layout, expect: Collection[str]) -> _Reader:
@@ -247,9 +271,16 @@ def _reader(path: Path, layout: Layout, expect: Collection[str]) -> _Reader:
     return DelimitedFile(path, layout, expect)
 
 
+def _as_given(message: object) -> str:
+    """With the addresses of downloaded files, in place of their paths."""
+    return _DOWNLOADED.sub("s3://", str(message))
+
+
 @contextmanager
 def _reading(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, UnicodeError, pa.ArrowException, msgspec.DecodeError) as error:
-        raise DataError(f"cannot read {name}: {error}") from error
+        raise DataError(_as_given(f"cannot read {name}: {error}")) from error
+    except DataError as error:
+        raise DataError(_as_given(error)) from error.__cause__

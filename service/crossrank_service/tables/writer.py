@@ -13,6 +13,9 @@ import pyarrow.parquet as pq
 
 from ..cores import in_parallel
 from ..errors import DataError
+from ..storage.addresses import in_a_bucket, spelled
+from ..storage.bucket import locate
+from ..storage.scratch import scratch_folder
 from .arrays import JSON, as_json, as_text, contents, holds, is_numeric, offsets_of
 
 _Batches = Iterable[dict[str, pa.Array]]
@@ -28,7 +31,15 @@ def write_table(path: Path, batches: _Batches) -> None:
     name = path.name.lower()
     suffix, zipped = Path(name.removesuffix(".gz")).suffix, name.endswith(".gz")
     if suffix not in _SUFFIXES:
-        raise DataError(f"{path}: end the name in one of {', '.join(_SUFFIXES)}, and .gz if wanted")
+        raise DataError(
+            f"{spelled(path)}: end the name in one of {', '.join(_SUFFIXES)}, and .gz if wanted"
+        )
+    if remote := in_a_bucket(path):
+        bucket, key = locate(remote)
+        with scratch_folder() as folder:
+            write_table(folder / path.name, batches)
+            bucket.upload(folder / path.name, key)
+        return
     if not path.parent.is_dir():
         raise DataError(f"cannot write {path}: there is no folder {path.parent}")
     if path.is_dir():

@@ -158,6 +158,8 @@ def test_the_api_key_guards_everything_but_health_and_metrics(model):
             return server.http.request(method, path, content=SMALL, headers=headers).status_code
 
         for path in (
+            "/",
+            "/docs",
             "/healthz",
             "/readyz",
             "/metrics",
@@ -165,7 +167,7 @@ def test_the_api_key_guards_everything_but_health_and_metrics(model):
             "/v2/models/model/ready",
         ):
             assert status("GET", path) == 200
-        for path in ("/", "/model", "/docs", "/openapi.json", "/v2", "/v2/models/model"):
+        for path in ("/model", "/openapi.json", "/v2", "/v2/models/model"):
             assert (status("GET", path), status("GET", path, "Bearer sesame")) == (401, 200)
         assert status("GET", "/v2/models/model/versions/ready") == 401
         for token in (None, "Bearer sesam", "Bearer sesame2", "Basic sesame", "sesame"):

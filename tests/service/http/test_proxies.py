@@ -85,11 +85,11 @@ def test_under_a_prefix_it_works_whether_or_not_the_proxy_strips_that(model):
             assert server.http.get(f"{prefix}/openapi.json").json()["servers"] == [
                 {"url": "/ads/ranker"}
             ]
-            links = re.findall("""["'](/[^"']+)["']""", server.http.get(f"{prefix}/docs").text)
-            links.remove("/docs/oauth2-redirect")  # for a kind of login that it does not have
-            assert len(links) > 3
-            for link in links:
-                assert link.startswith("/ads/ranker/")
-                assert server.http.get(link).is_success
+            for page in ("/", "/docs"):
+                text = server.http.get(prefix + page).text
+                links = re.findall('(?:src|href)="(?!data:)([^"]+)"', text)
+                assert len(links) > 1
+                assert all(server.http.get(f"{prefix}/{link}").is_success for link in links)
+                assert not any(link.startswith("/") for link in links)
         assert server.http.get("/ads/ranker").headers["location"] == "/ads/ranker/"
         assert server.http.get("/ads/rankers/readyz").status_code == 404

@@ -82,7 +82,7 @@ class Committee:
 
 
 def _mean_logits(networks: Sequence[Trained], codes: Codes) -> Doubles:
-    return np.mean([logits_of(each, codes) for each in networks], axis=0)  # type: ignore[no-any-return]
+    return np.mean([logits_of(each, codes) for each in networks], axis=0)
 
 
 def _blend(logits: Doubles, rows: Examples) -> tuple[Doubles, float, float]:

@@ -1,10 +1,12 @@
-"""The folders that one server's workers share. Those that a killed server left go with the next."""
+"""Temporary folders, such as a server's workers share. A killed process's go with the next."""
 
+import atexit
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from ..atomic import locked, stamp
@@ -15,7 +17,7 @@ _PREFIX = "crossrank-server-"
 
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """It is locked for as long as its server lives, from before it has its name."""
+    """It is locked for as long as it is in use, from before it has its name."""
     draft = Path(tempfile.mkdtemp(prefix="crossrank-", dir=parent))
     folder = draft.with_name(draft.name.replace("crossrank-", _PREFIX, 1))
     for other in folder.parent.glob(f"{_PREFIX}*"):
@@ -28,6 +30,13 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
             yield draft.rename(folder)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@cache
+def process_folder() -> Path:
+    """One that lasts as long as this process."""
+    atexit.register((held := ExitStack()).close)
+    return held.enter_context(scratch_folder())
 
 
 class Scratch:

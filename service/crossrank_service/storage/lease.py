@@ -1,0 +1,53 @@
+"""A lock between machines: an object that its holder keeps rewriting, by conditional writes."""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from ..errors import BucketError
+from .bucket import Bucket
+
+RENEW_SECONDS, ABANDONED_SECONDS = 3, 30
+
+
+@contextmanager
+def leased(bucket: Bucket, key: str) -> Iterator[Callable[[], None]]:
+    """Gives a function that raises if the lease is lost. Call it before a write that matters."""
+    etag, turn, done = _acquire(bucket, key), threading.Lock(), threading.Event()
+
+    def renew() -> None:
+        nonlocal etag
+        with turn:
+            if not (renewed := bucket.write(key, uuid.uuid4().hex, IfMatch=etag)):
+                raise BucketError(f"another writer has taken s3://{bucket.name}/{key}; try again")
+            etag = renewed
+
+    def keep() -> None:
+        while not done.wait(RENEW_SECONDS):
+            with suppress(BucketError):
+                renew()
+
+    (keeper := threading.Thread(target=keep, daemon=True)).start()
+    try:
+        yield renew
+    finally:
+        done.set()
+        keeper.join()
+        with suppress(BucketError):  # it then lapses, or is another's
+            renew()
+            bucket.delete(key)
+
+
+def _acquire(bucket: Bucket, key: str) -> str:
+    """No two clocks need agree: it is abandoned once this process has seen it unchanged so long."""
+    seen, since, condition = None, time.monotonic(), {"IfNoneMatch": "*"}
+    while not (etag := bucket.write(key, uuid.uuid4().hex, **condition)):
+        time.sleep(0.2)
+        condition = {"IfNoneMatch": "*"}
+        if (held := bucket.find(key)) != seen:
+            seen, since = held, time.monotonic()
+        elif held and time.monotonic() - since > ABANDONED_SECONDS:
+            condition = {"IfMatch": held.etag}
+    return etag
