@@ -61,7 +61,7 @@ def _train(scratch: Path, out: Path) -> None:
     best = ads.write(valid, _ROWS // 6, seed=1, period=(now - DAY, now))
     config = CONFIG | {"train": {"trials": 1}}
     how = NO_SOURCES, config, {"time": "shown_at", "counts": True}
-    outcome = train(log, out, valid, *how, example=ads.example(now))
+    outcome = train(log, out, valid, *how, example=ads.example(now - DAY))
     assert outcome is not None
     auc = outcome.metrics["auc"]
     print(f"AUC on synthetic data: {auc:.4f}; the best possible is {best:.4f}", file=sys.stderr)

@@ -1,6 +1,5 @@
 """Explanations: they add up, never vary, keep to their limits, and find what was planted."""
 
-import itertools
 import json
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 import pytest
 
 import crossrank
-from crossrank_export.dataset.synthetic import SyntheticAds
+from crossrank_export.dataset.synthetic import _ADVERTISERS, _DEVICES, _SEGMENTS, SyntheticAds
 from crossrank_service.model.explainer import _design
 from tests.feedback.events import send
 from tests.harness import Server, logit, without_id, write_rows
@@ -57,25 +56,30 @@ def test_effects_of_one_feature_and_of_pairs_are_shared_out_exactly(count):
     assert found == pytest.approx(own + (pairs + pairs.T).sum(axis=1) / 2)
 
 
-def test_they_recover_the_planted_effects(ranker):
-    def part(names, context=None, **ad):
-        return sum(contributions(ranker, context or {}, ad)[name] for name in names.split())
-
-    on_topic, off_topic = (
-        part("query title", title=t) for t in ("new camping tent", "new baby crib")
+def test_they_recover_the_planted_effects(ranker, ads):
+    rows = pd.read_csv(ads / "test.csv", usecols=[*CONTEXT, *AD, "ad_id"], keep_default_na=False)
+    rows = rows[:600]
+    found = pd.DataFrame(
+        ranker.rank({}, [row], explain=True)["results"][0]["contributions"]
+        for row in rows.to_dict("records")
     )
-    assert on_topic - off_topic == pytest.approx(2, abs=0.5)
-    assert part("tags", tags=["sale"]) - part("tags", tags=["eco"]) == pytest.approx(0.4, abs=0.25)
-    slopes = [
-        part("segment price", {"segment": each}, price=90)
-        - part("segment price", {"segment": each}, price=22)
-        for each in ("thrifty", "lavish")
-    ]
-    assert slopes == pytest.approx([-1, 1], abs=0.45)
-    advertisers = ["acme", "borealis", "cobalt", "dune", "ember", "fjord", "granite", "helix"]
-    cells = itertools.product(["mobile", "desktop", "tablet"], advertisers)
-    fits = [part("device advertiser", {"device": d}, advertiser=a) for d, a in cells]
-    assert np.corrcoef(fits, SyntheticAds()._device_fit.ravel())[0, 1] > 0.85
+    fits = pd.DataFrame(SyntheticAds()._device_fit, _DEVICES, _ADVERTISERS).stack()
+    topics = [rows[name].str.split().str[1] for name in ("query", "title")]
+    planted = {
+        ("query", "title"): 2.0 * (topics[0] == topics[1]),
+        ("device", "advertiser"): fits[list(zip(rows["device"], rows["advertiser"], strict=True))],
+        ("segment", "price"): 0.7
+        * (rows["segment"].map(_SEGMENTS.index) - 1)
+        * (np.log(rows["price"]) - 3.8),
+    }
+    for pair, effect in planted.items():
+        for other in planted:
+            alike = np.corrcoef(effect, found[list(other)].sum(axis=1))[0, 1]
+            assert alike > 0.85 if other == pair else abs(alike) < 0.25
+        # A model learns less than the whole of each, and credits some to the ad's id.
+        assert 0.5 < np.polyfit(effect, found[list(pair)].sum(axis=1), 1)[0] < 1.1
+    on_sale = rows["tags"].str.contains("sale")
+    assert found["tags"][on_sale].mean() > found["tags"][~on_sale].mean()
 
 
 def test_by_id_with_counts_they_are_as_with_features_and_can_be_sent_back(counted, tmp_path):

@@ -189,7 +189,7 @@ def test_a_trial_with_other_counts_gets_feedback_and_leaves_the_live_counts_alon
             def counts(number=number, shadow=shadow):
                 server.rank({"candidates": [{"id": "fresh"}]})
                 lines = logged(tmp_path / "log")
-                seen = {(e["served_version"], round(e["ad_id:shown_1w"] or 0)) for e in lines}
+                seen = {(e["served_version"], round(e["ad_id:shown_1d"] or 0)) for e in lines}
                 return {(directory.live(), number), (shadow, number)} <= seen
 
             wait_for(counts)

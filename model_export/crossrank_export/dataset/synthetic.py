@@ -134,7 +134,7 @@ class SyntheticAds:
     def example(self, time: float) -> dict[str, Any]:
         """A request for some ads that run at that time: two on its topic, and three that are not.
 
-        One of those bids the most, so the order by expected value is not the one by probability.
+        Their bids differ, so that the order by expected value is not that by probability.
         """
         running = (np.arange(_RUNNING // 2) + int(time * _ADS_A_DAY // 86_400)) % len(self._phrase)
         best_first = running[np.argsort(-(self._quality + self._appeal)[running])]

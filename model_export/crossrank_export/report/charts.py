@@ -1,7 +1,6 @@
 """Charts as inline SVG and HTML. Every name that goes in is escaped here."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import NamedTuple
@@ -81,11 +80,11 @@ def lines(
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
-    """Lines break only between words, and after a name's `_` or `:`."""
+    """Lines break only between words, and after a name's `:`."""
 
     def cell(content: Cell) -> str:
         text, length = (content, 0) if isinstance(content, str) else content
-        breakable = re.sub("(?<=[_:])", "<wbr>", escape(text))
+        breakable = escape(text).replace(":", ":<wbr>")
         return f'<td style="--bar:{max(length, 0):.0%}">{breakable}</td>'
 
     heads = "".join(f"<th>{escape(title)}</th>" for title in head)

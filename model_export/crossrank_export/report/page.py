@@ -86,7 +86,7 @@ def _fast_graph(manifest: Manifest) -> _Section:
     if cost["kept"]:
         verdict = (
             f"It does {cost['share_of_work']:.0%} of the exact graph's work, with "
-            f"{cost['products_in_8_bits']} of its products in 8 bits. The layers that were cut, as "
+            f"{cost['products_in_8_bits']:.0f} of its products in 8 bits. The layers that were cut, as "
             f"inputs x rank x outputs: {cost['cuts'] or 'none'}."
         )
     measured = [
@@ -120,14 +120,12 @@ def _features(model: Trained, rises: dict[int, float], rows: Examples) -> _Secti
         feature = model.vocabulary.features[column]
         shares = [float((states[:, column] == row).mean()) for row in (UNKNOWN_ROW, MISSING_ROW)]
         rise = f"{rises[column]:.4f}", rises[column] / max(*rises.values(), 1e-9)
-        lines.append(
-            [feature.name, feature.type, rise, *((f"{each:.1%}", each) for each in shares)]
-        )
+        lines.append([feature.name, rise, *((f"{each:.1%}", each) for each in shares)])
     about = (
         "A feature's importance is the rise in log loss when it is shuffled. "
         "A value is unknown if training saw it rarely or never."
     )
-    return "Features", about, charts.table(["", "Type", "Importance", "Unknown", "Missing"], lines)
+    return "Features", about, charts.table(["", "Importance", "Unknown", "Missing"], lines)
 
 
 def _crosses(model: Trained, columns: list[int], rows: Examples) -> Iterator[_Section]:

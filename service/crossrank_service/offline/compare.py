@@ -193,7 +193,7 @@ def _of_one_label(served: _Served, label: int, live: str | None) -> dict[str, An
 
 def _over_the_same_times(sides: list[Side], times: list[Doubles]) -> list[Side] | None:
     """Weighted so that both have the same share of their rows from each period; or None if they
-    were not served side by side. Otherwise the hour of the day would pass for the canary's doing."""
+    were not served side by side. Or the hour of the day would pass for the canary's doing."""
     if any(np.isnan(each).any() for each in times):
         return sides
     first, last = max(each.min() for each in times), min(each.max() for each in times)

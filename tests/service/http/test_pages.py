@@ -66,7 +66,7 @@ def test_it_uses_bids_explains_and_keeps_edits_over_a_reload(page, server):
     rank(page, ads, '{"query": "camping stove"}')
     expect(page.locator("#results span")).to_have_text(["a2", "a1"])
     first = page.locator("#results li").first
-    expect(first).to_contain_text(re.compile("bid 9 · expected value .*training: advertiser"))
+    expect(first).to_contain_text(re.compile("bid 9 · expected value .*to the model: advertiser"))
     expect(first.locator(".why")).to_contain_text("title baby crib")
     page.select_option("#order", "probability")
     expect(page.locator("#notes")).to_contain_text("bids play no part")

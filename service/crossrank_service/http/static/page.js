@@ -48,7 +48,7 @@ function resultRow(result, sent, score, best, order) {
   const facts = Object.entries(result.probabilities ?? { [card.labels[0]]: result.probability }).map(([label, share]) => `${label} ${percent(share)}`);
   if (sent.bid != null) facts.push(`bid ${spelled(sent.bid)}`);
   if (result.expected_value !== undefined) facts.push(`expected value ${figure(result.expected_value)}`);
-  if (result.unknown_features?.length) facts.push(`never seen in training: ${result.unknown_features.join(", ")}`);
+  if (result.unknown_features?.length) facts.push(`unknown to the model: ${result.unknown_features.join(", ")}`);
   const name = element("div", [element("span", spelled(result.id ?? `candidate ${result.index}`)), title ? ` · ${title.slice(0, 80)}` : ""]);
   const head = element("b", order === "expected_value" ? figure(score) : percent(score));
   const details = element("details", element("summary", [name, head, element("small", facts.join(" · "))], score / best));
@@ -124,8 +124,8 @@ async function readCard() {
 
 // With the user's edits to this model's request, or else with its example.
 function fillBoxes() {
-  const lines = card.example.candidates.map((each) => "  " + JSON.stringify(each, null, 1).replace(/\n */g, " "));
-  const example = { context: JSON.stringify(card.example.context, null, 2), candidates: `[\n${lines.join(",\n")}\n]` };
+  const lines = card.example.candidates.map((each) => "  " + JSON.stringify(each, null, 1).replace(/(?<=[[{])\n *|\n *(?=[\]}])/g, "").replace(/\n */g, " "));
+  const example = { context: JSON.stringify(card.example.context, null, 2), candidates: `[\n${lines.join(",\n\n")}\n]` };
   for (const [id, text] of Object.entries(example)) $(id).value ||= stored(`${card.name} ${id}`) || text;
 }
 
