@@ -21,8 +21,11 @@ def variants(workload):
     histories = random.integers(2000, size=(_USERS, 100)).tolist()
     pq.write_table(pa.table({"user": range(_USERS), "history": histories}), users)
     clicks = np.array(workload.rows("train").columns["label"][:_ROWS].cast(pa.int8()))
-    times = np.datetime64("2026-01-05", "s") + np.sort(random.integers(14 * 86400, size=_ROWS))
-    listed, user = times - random.integers(10**7, size=_ROWS), random.integers(_USERS, size=_ROWS)
+    times = (1_767_571_200 + np.sort(random.integers(14 * 86400, size=_ROWS))).astype("M8[s]")
+    listed, user = (
+        times - random.integers(10**7, size=_ROWS).astype("m8[s]"),
+        random.integers(_USERS, size=_ROWS),
+    )
     return {
         "Plain": ({}, {}),
         "Two labels": (

@@ -31,12 +31,12 @@ def hardware():
     return f"{names[0] if names else platform.machine()}, Python {platform.python_version()}"
 
 
-def environment(name, *requirements):
+def environment(name, *requirements, base=sys.executable):
     """The Python of a virtual environment that has these, made on first use."""
     folder = WORK / "environments" / name
     python, stamp = folder / "bin" / "python", folder / "requirements.json"
     if not stamp.exists() or json.loads(stamp.read_text()) != list(requirements):
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([base, "-m", "venv", folder], check=True)
         for wanted in (["--upgrade", "pip"], requirements):  # an old pip cannot resolve MLServer
             subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
         stamp.write_text(json.dumps(requirements))

@@ -2,6 +2,10 @@
 
 import argparse
 import json
+import os
+import shutil
+import subprocess
+import sys
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
@@ -20,6 +24,7 @@ _PEERS = {
     "MLServer": ("mlserver==1.7.1",),
     "FastAPI": (f"fastapi=={version('fastapi')}", f"uvicorn=={version('uvicorn')}"),
 }
+_PYTHONS = {"MLServer": os.environ.get("MLSERVER_PYTHON", "python3.12")}  # it takes none newer
 _MOSEC_BATCHES = (1, 2, 4, 8, 16, 32)
 _BETTER_GRAPHS = {
     "quantised": "ONNX Runtime's own quantisation",
@@ -30,7 +35,7 @@ _LOADS = (0.2, 0.4, 0.6, 0.8, 0.95, 1.5, 2.0, 2.5)
 
 def start_peer(name, assets, first_body, batch=1, catalog=False, graph="plain"):
     command = [
-        environment(name, *_PEERS[name], *_SHARED),
+        environment(name, *_PEERS[name], *_SHARED, base=_PYTHONS.get(name, sys.executable)),
         BENCH / "peers" / f"with_{name.lower()}.py",
     ]
     mosec = [
@@ -88,7 +93,9 @@ class Run:
 
         self.mosecs = {batch: peer("mosec", batch=batch, catalog=True) for batch in batches}
         self.others = {
-            name: peer(name, catalog=name != "FastAPI") for name in names if name != "mosec"
+            name: peer(name, catalog=name != "FastAPI")
+            for name in names
+            if name in _PEERS.keys() - {"mosec"}
         }
 
     def at_100(self):
@@ -173,6 +180,13 @@ def main():
     parser.add_argument("--seconds", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    for name, python in _PYTHONS.items():
+        if (
+            not shutil.which(python)
+            or subprocess.run([python, "-V"], capture_output=True).returncode
+        ):
+            print(f"{name} is left out, as it needs {python}")
+            del _PEERS[name]
     workload, rows = Workload(options.criteo), []
     with ExitStack() as stack:
         run = Run(workload, stack, options.seconds, options.rounds)

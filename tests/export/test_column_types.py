@@ -53,7 +53,9 @@ COLUMNS = [
     ("listed", 1_800_000_000 + 7 * random.permutation(ROWS), "number"),
     (
         "born",
-        (np.datetime64("2026-01-01T00:00:00") + random.permutation(ROWS)).astype(str),
+        (np.datetime64("2026-01-01T00:00:00") + random.permutation(ROWS).astype("m8[s]")).astype(
+            str
+        ),
         "number",
     ),
     ("l1", phrases("|", 2), "list"),

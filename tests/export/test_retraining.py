@@ -116,7 +116,7 @@ def test_every_kind_of_feature_and_label_takes_a_warm_start_and_an_export(tmp_pa
     def week(first):
         ad, shown = random.integers(50, size=900), random.integers(1, 9, 900)
         clicks = random.binomial(shown, 0.2 + 0.3 * (ad % 2))
-        times = np.datetime64("2026-01-05", "s") + 86400 * first + 670 * np.arange(900)
+        times = (1_767_571_200 + 86400 * first + 670 * np.arange(900)).astype("datetime64[s]")
         columns = {"ts": times, "ad": ad, "uid": random.integers(9, size=900), "shown": shown}
         return pa.table(columns | {"click": clicks, "buy": random.binomial(clicks, 0.3)})
 

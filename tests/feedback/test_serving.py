@@ -148,7 +148,9 @@ def test_with_redis_down_it_ranks_refuses_events_and_recovers(counted, redis_ser
             assert "counts" in started_meanwhile.rank({"candidates": [{}]})["absent"]
             redis_server.start()
             send(server, event(2, "shown", ["new"]))
-            wait_for(lambda: served_counts(started_meanwhile, log, "new")["ad_id:shown_1w"])
+            wait_for(
+                lambda: (served_counts(started_meanwhile, log, "new")["ad_id:shown_1w"] or 0) > 1.5
+            )
             assert shown_and_clicked(served_counts(started_meanwhile, log, "new")) == (2, 0)
 
 

@@ -44,6 +44,8 @@ class Learner:
         self._embeddings, self._group = model.embeddings, group
         self._tower = group.wrap(model.tower.to(group.device).train())
         self._dense = torch.optim.Adam(self._tower.parameters(), recipe.tower_rate, fused=True)
+        if group.device.type == "cpu":  # or each step would ask a GPU that may not work
+            self._dense._accelerator_graph_capture_health_check = lambda: None  # type: ignore[method-assign]
         self.sparse = SparseOptimiser(model.embeddings, recipe.embedding_rate, recipe.l2, anchored)
         self._random = np.random.default_rng(recipe.seed)
         self._counted, self._item = (

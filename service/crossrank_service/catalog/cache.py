@@ -52,6 +52,7 @@ class TableCache:
 
     def keep_only(self, versions: Collection[str]) -> None:
         self._opened = {name: each for name, each in self._opened.items() if name in versions}
+        self._folder.mkdir(exist_ok=True)
         with suppress(OSError), locked(self._folder, wait=False):
             for folder in self._built():
                 if _version_of(folder) not in versions:

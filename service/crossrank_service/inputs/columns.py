@@ -31,7 +31,7 @@ from .resolution import CountSource, Given, Resolution, Resolver
 from .side_table import NO_SIDE_TABLES, SideTables
 from .signature import Signature
 
-_UNREADABLE = pa.ArrowException, msgspec.DecodeError, OverflowError, ValueError
+_UNREADABLE = pa.ArrowException, msgspec.DecodeError, OverflowError, ValueError, RecursionError
 
 
 class ColumnReader:

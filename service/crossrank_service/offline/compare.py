@@ -18,7 +18,7 @@ from ..inputs.labels import OutcomeReader
 from ..inputs.log_table import LogTable
 from ..inputs.request_types import REQUEST_ID
 from ..intervals import Side, differences
-from ..model.config import ConfigSource
+from ..model.config import ConfigSource, Reading
 from ..model.directory import ModelDirectory
 from ..model.manifest import Manifest
 from ..model.version import ModelVersion, PrecisionChoice
@@ -112,7 +112,7 @@ def _as_served(directory: ModelDirectory, data: Source, config: ConfigSource) ->
         with suppress(BundleError):
             manifests.append(Manifest.read(directory.path / name))
     roles = manifests[0].config.data
-    layout = roles.unless(config)
+    layout = Reading().unless(config)  # they are as `join` wrote them, whatever the log was like
     table = LogTable(data, layout, roles, [*manifests[0].columns, _VERSION, REQUEST_ID])
     if not {_VERSION, _PROBABILITY} <= set(table.columns):
         raise DataError(
@@ -126,7 +126,7 @@ def _as_served(directory: ModelDirectory, data: Source, config: ConfigSource) ->
     by_label = {
         label: _of_one_label(served, at, directory.live())
         for at, label in enumerate(labels)
-        if not np.isnan(served.probabilities[at]).all()
+        if not np.isnan(served.probabilities[at, 0]).all()
     }
     return _report(units.name, by_label)
 

@@ -122,7 +122,7 @@ class VersionWatcher:
                 with suppress(CrossrankError, OSError):
                     self._put("live", lineup.live.name, opened, pause)
             self._put_trials(opened, pause)
-            wanted = {name or "", *self._trials.by_role().values()}
+            wanted = {self._wanted() or "", *self._trials.by_role().values()}
             self._loader.keep_only(wanted | self._metrics.versions_served())
         finally:
             self._backoff.failed(time.monotonic() - began)

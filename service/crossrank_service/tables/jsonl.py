@@ -12,11 +12,13 @@ import pyarrow.compute as pc
 from ..errors import DataError
 from . import files
 from .arrays import JSON
+from .cells import json_value
 from .layout import Layout
 
 _Record = dict[str, msgspec.Raw]
 _decode = msgspec.json.Decoder(_Record).decode
 _encode_lines = msgspec.json.Encoder().encode_lines
+_DEEP = 500
 
 
 class JsonLinesFile:
@@ -45,6 +47,8 @@ class JsonLinesFile:
                     try:
                         if not line.isspace():
                             block[number] = _decode(line)
+                        if len(line) > _DEEP and line.count("[") + line.count("{") > _DEEP:
+                            json_value(msgspec.json.decode(line))  # as its cells will be walked
                     except (msgspec.DecodeError, RecursionError) as error:
                         raise DataError(
                             f"{self._path}, row {number}: {error}. Each line must be one JSON "

@@ -126,7 +126,8 @@ def all_at_once(server, stack, bodies):
 
 def test_a_full_queue_refuses_large_requests_and_keeps_room_for_small_ones(model):
     with Server(model, "--max-queue-candidates", 24_000) as server, ExitStack() as stack:
-        *large, small = all_at_once(server, stack, [LARGE] * 5 + [SMALL])
+        quick_to_read = json.dumps({"candidates": [{"id": "a1"}] * 10_000}).encode()
+        *large, small = all_at_once(server, stack, [quick_to_read] * 5 + [SMALL])
         assert small.response()[0] == 200
         assert server.http.get("/healthz").status_code == 200
         answers = sorted((wire.response() for wire in large), key=lambda answer: answer[0])

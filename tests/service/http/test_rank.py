@@ -109,7 +109,7 @@ def test_expected_value_is_bid_times_probability(server, rows):
         (b'{"candidates": [{"price": NaN}]}', 400, "not valid JSON"),
         (b'{"typo": 1, "candidates": [', 400, "not valid JSON"),
         (b'{"candidates": [{"title": "\xff"}]}', 400, "not valid JSON"),
-        (b'{"candidates": [{"click": %b}]}' % (b"[" * 10**5 + b"]" * 10**5), 400, "not valid JSON"),
+        (b'{"candidates": [{"click": %b}]}' % (b"[" * 10**6 + b"]" * 10**6), 400, "not valid JSON"),
         ([], 422, "the body: expected `object`"),
         ({}, 422, "missing required field `candidates`"),
         ({"candidates": [], "topk": 1}, 422, "topk: unknown key; did you mean 'top_k'?"),

@@ -208,3 +208,12 @@ def test_a_byte_in_another_encoding_is_refused_with_its_line(tmp_path):
     (tmp_path / "log.csv").write_bytes(b"ad,click\n" + b"a,1\n" * 5000 + b"caf\xe9,0\n")
     with pytest.raises(DataError, match="is not utf-8 text, at line 5002"):
         arrow(tmp_path)
+
+
+@pytest.mark.parametrize("depth", [3000, 100_000])
+def test_a_line_that_nests_too_deep_is_refused_with_its_row(tmp_path, depth):
+    (file := tmp_path / "deep.jsonl").write_text(
+        f'{{"a": 1}}\n{{"a": {"[" * depth}{"]" * depth}}}\n'
+    )
+    with pytest.raises(DataError, match="row 2"):
+        list(Table(file).batches())
