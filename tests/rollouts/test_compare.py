@@ -60,6 +60,7 @@ def test_a_real_lift_is_found_and_a_busier_evening_is_not_taken_for_one(counted)
 def test_versions_of_different_days_are_marked_and_few_clicks_get_no_interval(counted):
     rows = served(0)
     rows["served_at"] += 86_400 * (rows["served_version"] == "b")
+    rows.columns = rows.columns.str.upper()
     assert crossrank.compare(counted / "model", rows)["differences"][0]["design"] == "periods"
     (found,) = crossrank.compare(counted / "model", served(0, users=12))["differences"]
     assert "low" not in found["click_rate"]

@@ -86,8 +86,8 @@ def _fast_graph(manifest: Manifest) -> _Section:
     if cost["kept"]:
         verdict = (
             f"It does {cost['share_of_work']:.0%} of the exact graph's work, with "
-            f"{cost['products_in_8_bits']:.0f} of its products in 8 bits. The layers that were cut, as "
-            f"inputs x rank x outputs: {cost['cuts'] or 'none'}."
+            f"{cost['products_in_8_bits']:.0f} of its products in 8 bits. The layers that were "
+            f"cut, as inputs x rank x outputs: {cost['cuts'] or 'none'}."
         )
     measured = [
         (title, form.format(cost[key]), form.format(LIMITS[key]))

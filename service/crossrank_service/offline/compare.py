@@ -113,13 +113,14 @@ def _as_served(directory: ModelDirectory, data: Source, config: ConfigSource) ->
             manifests.append(Manifest.read(directory.path / name))
     roles = manifests[0].config.data
     layout = Reading().unless(config)  # they are as `join` wrote them, whatever the log was like
-    table = LogTable(data, layout, roles, [*manifests[0].columns, _VERSION, REQUEST_ID])
+    every = list(dict.fromkeys(name for each in manifests for name in each.config.data.labels))
+    expected = [name for each in manifests for name in each.columns]
+    table = LogTable(data, layout, roles, {*expected, REQUEST_ID, *_served_columns(every)})
     if not {_VERSION, _PROBABILITY} <= set(table.columns):
         raise DataError(
             "these rows are not from `crossrank join`, so they do not say what was served; "
             "name two versions to score them with: --versions A,B"
         )
-    every = dict.fromkeys(name for each in manifests for name in each.config.data.labels)
     labels = [name for name in every if name in table.columns] or [roles.labels[0]]
     units = _Units(manifests)
     served = _read_served(table, labels, units, layout.decimal)
@@ -131,11 +132,15 @@ def _as_served(directory: ModelDirectory, data: Source, config: ConfigSource) ->
     return _report(units.name, by_label)
 
 
+def _served_columns(labels: list[str]) -> list[str]:
+    own = [_VERSION, _PROBABILITY, *(f"{_PROBABILITY}_{name}" for name in labels)]
+    return [*own, *map(as_shadows, own), _TIME]
+
+
 def _read_served(table: LogTable, labels: list[str], units: _Units, decimal: str | None) -> _Served:
     reader, (for_units, read_units) = OutcomeReader(labels, None, None), units.reader(table)
     scores = [f"{_PROBABILITY}_{name}" for name in labels]
-    own = [_VERSION, _PROBABILITY, *scores]
-    known = [name for name in (*own, *map(as_shadows, own), _TIME) if name in table.columns]
+    known = [name for name in _served_columns(labels) if name in table.columns]
     names, parts = {"": 0}, []
 
     def numbers(rows: RowBatch, name: str) -> Doubles:
