@@ -23,7 +23,7 @@ _TRIALS = {
     "A canary for 5%": {"share": 0.05},
     "A canary for 50%": {"share": 0.5},
 }
-_SIZES, _ROUNDS = (1, 10, 100), 5
+_SIZES, _ROUNDS = (1, 10, 100), 9
 
 
 def shadow_scored(server):
@@ -48,7 +48,7 @@ def at_capacity(workload, servers):
 
 def below_capacity(workload, alone, shadowed, capacity):
     bodies, rows = lines(workload.bodies(100)), []
-    for load in (0.2, 0.4, 0.8):
+    for load in (0.2, 0.4, 0.6):
         cells = []
         for server in (alone, shadowed):
             with server.running():

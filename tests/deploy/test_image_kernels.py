@@ -30,6 +30,7 @@ def test_no_server_compiles_after_the_build(model, counted, rows, tmp_path):
         with Server(folder, *flags, env=env) as server:
             for size in (1, 1000):
                 answer = server.rank({"candidates": rows[:size]})
+            server.rank({"candidates": rows[:9], "explain": True})
             expected = crossrank.Ranker.load(folder).rank(candidates=rows[:1000])
             assert by_index(answer) == pytest.approx(by_index(expected), abs=1e-4)
             event = {"request_id": 1, "event": "shown", "context": {"user_id": 1}}

@@ -16,10 +16,11 @@ MOST_CONNECTIONS, SPARE_DESCRIPTORS = 32_000, 256
 _UNCOUNTED_BYTES, _SMALL_BYTES, _GRACE_SECONDS = 1 << 12, 1 << 18, 1
 _REFUSAL_SECONDS, _REFUSAL_BYTE_SECONDS = 15e-6, 0.3e-9
 """About what it takes to read a request and refuse it."""
-_REFUSALS_SHARE, _BURST_SECONDS, _LONGEST_HOLD_SECONDS = 0.2, 0.3, 10
-_SLOWER_ONCE_HOLDING = 8
-"""Holding only harms clients that do not wait for answers, so it begins late. Past that rate they
-are a crowd that retries, which leaves nothing in the CPU's caches, so each refusal costs more."""
+_REFUSALS_SHARE, _BURST_SECONDS, _LONGEST_HOLD_SECONDS = 0.08, 0.5, 10
+_SLOWER_ONCE_HOLDING = 4
+"""A crowd of connections leaves nothing in the CPU's caches, so each refusal costs more."""
+_FREE_FOR_AN_ANSWER, _MOST_FREE = 2, 1000
+"""Holding only harms clients that come at their own pace, so plain overload is spared it."""
 
 
 class Client(Protocol):
@@ -46,6 +47,8 @@ class Clients:
         self._holders: dict[Client, tuple[int, float]] = {}
         """Each one's bytes, and since when it has held some; oldest first."""
         self._held, self._refusals_until = 0, -math.inf
+        self.answers = self._free_refusals = 0
+        """The first is of 200s, since the last refusal."""
         self.heads: dict[int, bytes] = {}
         """By status, how an answer begins in this second."""
         self._tick()
@@ -103,9 +106,15 @@ class Clients:
 
         A client cannot retry before it has its answer, so this bounds what retries cost.
         """
-        now = perf_counter()
+        now, earned, self.answers = perf_counter(), _FREE_FOR_AN_ANSWER * self.answers, 0
+        is_holding = self._refusals_until > now
+        self._free_refusals = 0 if is_holding else min(self._free_refusals + earned, _MOST_FREE)
+        if self._free_refusals:
+            self._free_refusals -= 1
+            refuse()
+            return
         cost = (_REFUSAL_SECONDS + size_bytes * _REFUSAL_BYTE_SECONDS) / _REFUSALS_SHARE
-        cost *= _SLOWER_ONCE_HOLDING if self._refusals_until > now else 1
+        cost *= _SLOWER_ONCE_HOLDING if is_holding else 1
         due = max(self._refusals_until, now - _BURST_SECONDS) + cost
         self._refusals_until = min(due, now + _LONGEST_HOLD_SECONDS)
         if due > now:

@@ -195,6 +195,7 @@ class Connection(asyncio.Protocol):
             return
         self._unanswered.popleft()
         self.job, self._handling = None, False
+        self.clients.answers += status == 200
         if self._transport.is_closing():
             return
         last = not request.keep_alive or (self._last_one and not self._unanswered)

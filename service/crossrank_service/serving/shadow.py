@@ -1,7 +1,7 @@
 """Scoring answered requests again, with the shadow version, in time that the worker has to spare.
 
 It takes one short step in each turn of the event loop that follows a turn with nothing to do. A
-worker at its capacity has no such turn, and so its shadow costs it nothing.
+worker at its capacity has no such turn, and so its shadow costs it next to nothing.
 """
 
 import asyncio
@@ -20,6 +20,8 @@ from .request_log import RequestLog
 from .servable import Servable
 
 _STEP_ROWS, _MOST_WAITING_BYTES, _BYTES_A_REQUEST = 128, 8 << 20, 2000
+_LOADED_SECONDS = 0.05
+"""After so long without a step, no more bodies are kept, as they would only crowd the caches."""
 _MOST_WAIT_SECONDS = 1
 """Any later, and the counts might hold the request's own clicks."""
 
@@ -38,13 +40,16 @@ class ShadowQueue:
         self._batcher, self._limit, self._log = batcher, limit, log
         self._waiting: deque[Shadowed] = deque()
         self._steps: Iterator[None] | None = None
-        self._size_bytes = 0
+        self._size_bytes, self._stepped = 0, 0.0
         self._loop = asyncio.get_running_loop()
         self._is_due = self._was_busy = False
 
     def offer(self, request: Shadowed) -> None:
         self._was_busy = True
-        if self._size_bytes + request.size_bytes > _MOST_WAITING_BYTES:
+        if not self._waiting:
+            self._stepped = request.answered
+        is_loaded = request.answered > self._stepped + _LOADED_SECONDS
+        if is_loaded or self._size_bytes + request.size_bytes > _MOST_WAITING_BYTES:
             return request.by.metrics.shadowed("dropped")
         self._waiting.append(request)
         self._size_bytes += request.size_bytes + _BYTES_A_REQUEST
@@ -64,6 +69,7 @@ class ShadowQueue:
             self._loop.call_soon(self._take_turn)
 
     def _step(self) -> None:
+        self._stepped = perf_counter()
         self._steps = self._steps or self._score(self._waiting[0])
         try:
             next(self._steps)
