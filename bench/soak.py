@@ -121,7 +121,7 @@ def swapping(model, bodies, rate, swaps, seconds):
 
 
 def swaps(workload):
-    timings, spans, memory = swapping(workload.model, lines(workload.bodies(100)), 800, 100, 60)
+    timings, spans, memory = swapping(workload.model, lines(workload.bodies(100)), 500, 100, 90)
     yield f"{len(spans)} swaps under load: statuses", dict(timings.statuses)
     yield (
         "Its own MB after swaps 10, 50 and 100",
@@ -132,7 +132,7 @@ def swaps(workload):
     opened = ModelVersion(ModelDirectory(model).bundle())
     size = sum(file.stat().st_size for file in opened.folder.iterdir()) / 1e9
     bodies = [json.dumps(each).encode() for each in requests_for(opened, data, 100)]
-    timings, spans, _ = swapping(model, bodies, 1000, 3, 30)
+    timings, spans, _ = swapping(model, bodies, 1000, 3, 60)
     _, due, late = np.array(timings.answers).T
     during = np.any([(began <= due) & (due <= end) for began, end in spans], axis=0)
     steady, swapped = (1000 * np.quantile(late[each], 0.99) for each in (~during, during))

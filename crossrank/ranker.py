@@ -63,8 +63,8 @@ class Ranker:
         version: str | None = None,
         precision: PrecisionChoice = "auto",
         provider: ProviderChoice = "auto",
-        catalog: "Source | None" = None,
-        users: "Source | None" = None,
+        catalog: Source | None = None,
+        users: Source | None = None,
     ) -> Self:
         """Open the live version of a model directory, or `version`.
 
@@ -121,7 +121,7 @@ class Ranker:
             counter.make_room(len(rows.ids))
             counter.add(rows)
 
-    def score(self, data: "Source", label: str | None = None) -> Doubles:
+    def score(self, data: Source, label: str | None = None) -> Doubles:
         """Each row's probability, in order, for files or a pandas, Polars or Arrow table.
 
         It is the main label's, unless `label` names another.

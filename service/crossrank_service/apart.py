@@ -10,6 +10,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 from .errors import CrossrankError
@@ -63,7 +64,7 @@ def apart[T](work: Callable[[], T]) -> T:
                 os.close(writing)
             try:
                 result, error = pickle.load(pipe)
-            except (EOFError, pickle.UnpicklingError):
+            except EOFError, pickle.UnpicklingError:
                 result, error = None, ChildProcessError("the process that read it was killed")
             finally:
                 pipe.close()
@@ -77,8 +78,10 @@ def _be_the_fork(work: Callable[[], object], pipe: int) -> NoReturn:
     try:
         signal.set_wakeup_fd(-1)
         # Sockets and locks would stay open for as long as these copies do.
-        os.closerange(3, pipe)
-        os.closerange(pipe + 1, 1 << 20)
+        # Some builds of Python take a second over `os.closerange`, as they try every number.
+        for descriptor in set(map(int, os.listdir("/dev/fd"))) - {0, 1, 2, pipe}:  # noqa: PTH208
+            with suppress(OSError):  # the listing's own
+                os.close(descriptor)
         os.nice(5)
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(_MOST_SECONDS)

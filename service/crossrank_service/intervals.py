@@ -23,10 +23,10 @@ class Side(NamedTuple):
     negative: Doubles
     probabilities: Doubles
 
-    def take(self, rows: np.ndarray) -> "Side":
+    def take(self, rows: np.ndarray) -> Side:
         return Side(*(each[rows] for each in self))
 
-    def weighted(self, weights: Doubles) -> "Side":
+    def weighted(self, weights: Doubles) -> Side:
         scaled = self._replace(positive=self.positive * weights, negative=self.negative * weights)
         return scaled.take(weights > 0)
 

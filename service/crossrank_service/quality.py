@@ -20,7 +20,7 @@ class Outcomes(NamedTuple):
     weights: Doubles
     """[rows]"""
 
-    def take(self, rows: Any) -> "Outcomes":
+    def take(self, rows: Any) -> Outcomes:
         return Outcomes(self.labels[rows], self.weights[rows])
 
     def counts(self, label: int, negative_keep_rate: float = 1.0) -> tuple[Doubles, Doubles]:

@@ -56,7 +56,7 @@ class S3Server:
             assert self.process.poll() is None
             try:
                 return self.client.create_bucket(Bucket=name)
-            except (BotoCoreError, ClientError):
+            except BotoCoreError, ClientError:
                 return None
 
         name = f"b{uuid.uuid4().hex[:12]}"

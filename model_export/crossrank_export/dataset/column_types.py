@@ -64,7 +64,7 @@ class Column:
     def is_readable(self) -> bool:
         try:
             return self._encoded is not None
-        except (pa.ArrowException, ValueError, OverflowError):
+        except pa.ArrowException, ValueError, OverflowError:
             return False
 
     @property

@@ -37,12 +37,12 @@ class Examples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, which: slice | Ints) -> "Examples":
+    def take(self, which: slice | Ints) -> Examples:
         return Examples(
             self.codes.take(which), self.labels[which], self.weights[which], self.groups[which]
         )
 
-    def chunks(self, size: int) -> Iterator["Examples"]:
+    def chunks(self, size: int) -> Iterator[Examples]:
         return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
 
 
@@ -132,7 +132,7 @@ class Spool:
             self._all = joined(list(self))
         return self._all
 
-    def with_rows(self, rows: Examples) -> "Spool":
+    def with_rows(self, rows: Examples) -> Spool:
         """Other rows, in memory, for `shuffled` to give in place of its own."""
         other = copy(self)
         other._all, other._rows = rows, len(rows)

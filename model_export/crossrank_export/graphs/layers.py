@@ -26,7 +26,7 @@ class Layer:
     """
 
     op: str
-    args: list["Layer"]
+    args: list[Layer]
     factors: list[Tensor] = field(default_factory=list)
     bias: Tensor = field(default_factory=lambda: torch.zeros(0))
 
@@ -40,7 +40,7 @@ class Layer:
     def matrix(self) -> Tensor:
         return reduce(torch.matmul, self.factors)
 
-    def rows_of(self, arg: "Layer") -> slice:
+    def rows_of(self, arg: Layer) -> slice:
         """Those of its first factor that `arg` meets."""
         start = sum(each.width for each in self.args[: self.args.index(arg)])
         return slice(start, start + arg.width)

@@ -21,22 +21,22 @@ class Node:
 
     op: str
     width: int
-    args: tuple["Node", ...] = ()
+    args: tuple[Node, ...] = ()
     weight: Array = field(default_factory=lambda: np.zeros(0, np.float32))
     """For `linear`, [inputs, outputs]."""
     bias: Array = field(default_factory=lambda: np.zeros(0, np.float32))
     start: int = 0
     """For `columns`, the first of its argument's that it takes."""
 
-    def __add__(self, other: "Node | Tensor") -> "Node":
+    def __add__(self, other: Node | Tensor) -> Node:
         if isinstance(other, Tensor):
             return Node("shift", self.width, (self,), bias=_array(other))
         return Node("Add", self.width, (self, other))
 
-    def __mul__(self, other: "Node") -> "Node":
+    def __mul__(self, other: Node) -> Node:
         return Node("Mul", self.width, (self, other))
 
-    def linear(self, weight: Array, bias: Array | None = None) -> "Node":
+    def linear(self, weight: Array, bias: Array | None = None) -> Node:
         width = weight.shape[1]
         bias = np.zeros(width, np.float32) if bias is None else bias
         return Node("linear", width, (self,), weight, bias)
@@ -44,7 +44,7 @@ class Node:
     @classmethod
     def __torch_function__(
         cls, function: Callable[..., Any], _: object, args: Any, kwargs: Any = None
-    ) -> "Node":
+    ) -> Node:
         x, options = args[0], kwargs or {}
         match function.__name__:
             case "linear":

@@ -35,18 +35,18 @@ class Recipe:
     without_counts: float = 0.15
     """The share of rows that are trained on with their counts missing."""
 
-    def taught(self) -> "Recipe":
+    def taught(self) -> Recipe:
         """A teacher's labels have no noise to guard against."""
         epochs = min(self.epochs, 4)
         return replace(
             self, epochs=epochs, batch_rows=512, l2=1e-7, embedding_rate=1e-2, tower_rate=6e-3
         )
 
-    def for_width(self, width: int) -> "Recipe":
+    def for_width(self, width: int) -> Recipe:
         """A step moves the logit by the sum over x0's columns, so a wide x0 needs shorter ones."""
         return replace(self, tower_rate=self.tower_rate * min(USUAL_WIDTH / width, 1))
 
-    def warm(self) -> "Recipe":
+    def warm(self) -> Recipe:
         """The tower moves slowly, as it also serves the ids that the new rows lack."""
         return replace(self, tower_rate=self.tower_rate / 10)
 

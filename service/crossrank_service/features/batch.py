@@ -89,7 +89,7 @@ class FeatureBatch(msgspec.Struct, frozen=True, gc=False, eq=False):
                 return rows, tokens
             rows //= 2
 
-    def take(self, rows: slice | Ints | Mask) -> "FeatureBatch":
+    def take(self, rows: slice | Ints | Mask) -> FeatureBatch:
         """Some rows, in their order, with no more than the contexts and tokens that they use."""
         owners = self.context_of[rows]
         is_new = np.ones(len(owners), np.bool_)

@@ -176,7 +176,7 @@ def vector(feature: Feature, value: Any, finite: bool = False) -> list[float] | 
         raise UnreadableError(value, f"is not a vector of {feature.length} numbers")
     try:
         numbers = [math.nan if each is None else float(each) for each in parts]
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         raise UnreadableError(value, f"is not a vector of {feature.length} numbers") from None
     if not finite and all(map(math.isnan, numbers)):
         return None

@@ -44,7 +44,7 @@ class Codes(NamedTuple):
     """[rows, features]"""
     rows: Indices
 
-    def take(self, which: slice | Ints | Indices) -> "Codes":
+    def take(self, which: slice | Ints | Indices) -> Codes:
         return Codes(self.index[which], self.amount[which], self.rows)
 
     def padded(self, column: int) -> Ints:

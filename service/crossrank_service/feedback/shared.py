@@ -151,7 +151,7 @@ class SharedCounts:
         try:
             if lines:
                 self._add(reader.read(list(map(Post.of_line, lines)), stored=True).events)
-        except (ValueError, RequestError):
+        except ValueError, RequestError:
             if len(lines) == 1:
                 self.unreadable += 1
                 return

@@ -27,7 +27,7 @@ class RedisStore:
                 socket_connect_timeout=_TIMEOUT_SECONDS,
                 retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),  # for one that went idle
             )
-        except (ValueError, TypeError):  # their messages may quote the password
+        except ValueError, TypeError:  # their messages may quote the password
             raise ConfigError("the feedback address is not of the form redis://HOST:PORT") from None
 
     @contextmanager

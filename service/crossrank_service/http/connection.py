@@ -41,7 +41,7 @@ class Request(msgspec.Struct, gc=False):
 
 
 class Handler(Protocol):
-    def handle(self, connection: "Connection", request: Request) -> None:
+    def handle(self, connection: Connection, request: Request) -> None:
         """Call `connection.respond`, now or later. Never raises."""
 
 

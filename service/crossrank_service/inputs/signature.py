@@ -57,7 +57,7 @@ class Signature(NamedTuple):
         """A feature that is named `id` has the `id` in its own column."""
         return self.places().get("id", len(self.features))
 
-    def mapped(self, change: Callable[[Feature], Feature]) -> "Signature":
+    def mapped(self, change: Callable[[Feature], Feature]) -> Signature:
         """With `change` made to each feature, and to the clock."""
         return self._replace(
             features=list(map(change, self.features)), clock=self.clock and change(self.clock)

@@ -82,7 +82,7 @@ def _rows(tensor: Tensor, as_they_are: bool) -> list[Any]:
         raise RequestError(f"{_place(tensor)}: the datatype is not BYTES, BOOL or a number's")
     try:
         values = _values(tensor, rows * width, tensor.datatype in _NARROW and not as_they_are)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise RequestError(
             f"{_place(tensor)}: the data is not {tensor.datatype}, in UTF-8 if text"
         ) from None

@@ -52,7 +52,7 @@ class Reading(Layout):
         """The format that the user named for dates, or for other numbers."""
         return self.date_format if is_date else BY_DECIMAL_MARK.get(self.decimal or "")
 
-    def reformatted(self, signature: Signature, trained: "Reading") -> Signature:
+    def reformatted(self, signature: Signature, trained: Reading) -> Signature:
         """For files whose formats this names otherwise than the config of their model's log did."""
 
         def anew(feature: Feature) -> Feature:
@@ -70,7 +70,7 @@ class Reading(Layout):
 
         return signature.mapped(anew)
 
-    def unless(self, source: ConfigSource) -> "Reading":
+    def unless(self, source: ConfigSource) -> Reading:
         """This, or else what another config says."""
         if source is None:
             return self
@@ -126,7 +126,7 @@ class DataConfig(Reading):
             raise ValueError("a column is named twice among the labels, impressions and weight")
         try:
             ZoneInfo(self.timezone or "UTC")
-        except (ValueError, LookupError, OSError):
+        except ValueError, LookupError, OSError:
             raise ValueError(
                 f'{self.timezone!r} is not a time zone such as "Europe/Copenhagen"'
             ) from None

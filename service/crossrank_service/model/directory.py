@@ -243,5 +243,5 @@ class ModelDirectory:
     def _read(self, name: str) -> str:
         try:
             return as_text((self.path / name).read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return ""

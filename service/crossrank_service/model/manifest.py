@@ -107,7 +107,7 @@ class Manifest(Frozen):
             )
         except OSError as error:
             cause = f"{Path(error.filename or MANIFEST).name}: {error.strerror}"
-        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError):
+        except json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError:
             cause = f"{MANIFEST} is truncated or altered"
         except ValueError as error:
             cause = str(error)
@@ -126,7 +126,7 @@ def is_whole(folder: Path) -> bool:
     try:
         names = json.loads((folder / MANIFEST).read_bytes())["checksums"]
         return all((folder / name).exists() for name in names)
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError:
         return False
 
 

@@ -26,7 +26,7 @@ class Trials(msgspec.Struct, frozen=True, omit_defaults=True):
     def text(self) -> str:
         return f"{msgspec.json.encode(self).decode()}\n"
 
-    def without(self, version: str | None) -> "Trials":
+    def without(self, version: str | None) -> Trials:
         is_canary = self.canary == version
         return Trials(
             None if is_canary else self.canary,

@@ -78,7 +78,7 @@ class _Locator(caching._CacheLocator):  # type: ignore[misc]
         self._function = function
 
     @classmethod
-    def from_function(cls, function: Any, _: str) -> "_Locator":
+    def from_function(cls, function: Any, _: str) -> _Locator:
         return cls(function)
 
     def get_cache_path(self) -> str:

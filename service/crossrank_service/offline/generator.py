@@ -41,7 +41,7 @@ class Timings:
 
 
 class _Client(asyncio.Protocol):
-    def __init__(self, timings: Timings, on_free: Callable[["_Client"], None]) -> None:
+    def __init__(self, timings: Timings, on_free: Callable[[_Client], None]) -> None:
         self._timings, self._on_free = timings, on_free
         self._parser = httptools.HttpResponseParser(self)
         self.due: float | None = None

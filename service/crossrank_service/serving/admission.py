@@ -108,7 +108,7 @@ class Admission:
         by = by or (self._watcher.lineup.live if self._watcher.lineup else None)
         (by.metrics if by else self.metrics.of_no_version).refused(status)
 
-    def _read(self, job: "_Job") -> None:
+    def _read(self, job: _Job) -> None:
         job.caller.answered_by, found = job.by, None
         if job.body_bytes <= _SURELY_QUICK_BYTES:
             return self._queue(job, job.read())
@@ -125,7 +125,7 @@ class Admission:
             lambda done: job.attempt(lambda: self._queue(job, done.result()))
         )
 
-    def _queue(self, job: "_Job", read: _Read) -> None:
+    def _queue(self, job: _Job, read: _Read) -> None:
         caller, batcher, query = job.caller, self.batcher, read[0]
         if query.own_id:
             caller.request_id = query.own_id

@@ -47,15 +47,17 @@ class Lineup(msgspec.Struct, frozen=True):
 
     def reader(self, request_id: str) -> InService:
         """Which version is to read a request first, to find who it is from."""
-        knows_users = (each for each in self.answering().values() if each.servable.user_place >= 0)
-        return next(knows_users, None) or self._assigned(request_id)
+        for each in (self.live, self.canary):
+            if each and each.servable.user_place >= 0:
+                return each
+        return self._assigned(request_id)
 
     def chosen(self, reader: InService, query: Query, request_id: str) -> InService:
         """Which is to answer. A user's key is the same however its id was spelled or sent."""
         place, contexts = reader.servable.user_place, query.resolution.batch.contexts
         if place >= 0 and len(contexts) and (key := int(contexts[0, place])) != MISSING:
             return self._assigned(key)
-        return self._assigned(request_id)
+        return self._assigned(request_id) if place >= 0 or query.own_id else reader
 
     def _assigned(self, unit: int | str) -> InService:
         """Each canary meets other users. A larger share keeps those that it had."""

@@ -110,7 +110,7 @@ class RequestLog:
                     tidied = time.time()
                     segments.delete_older(self._folder, tidied - self._retention)
                 lines = self._queue.get(timeout=max(min(_TIDY_SECONDS, self._retention), 1))
-            except (Empty, OSError):
+            except Empty, OSError:
                 continue
             if lines is None:
                 return

@@ -68,7 +68,7 @@ class RowBatch:
         """
         return f"{self._origin}, row {self._numbers[row]}"
 
-    def take(self, rows: np.ndarray, without: Collection[str] = ()) -> "RowBatch":
+    def take(self, rows: np.ndarray, without: Collection[str] = ()) -> RowBatch:
         columns = {
             name: each.take(rows) for name, each in self.columns.items() if name not in without
         }
