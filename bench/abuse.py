@@ -80,7 +80,7 @@ def stalls():
                     )
                     assert status in statuses, (title, size, status)
                     found.append(time.perf_counter() - began - 0.3)
-                    worst[title] = list(map(max, worst.get(title, found), found))
+                    worst[title] = list(map(max, worst.get(title, found), found, strict=True))
     for title, (wait, memory, seconds) in worst.items():
         yield title, f"{seconds:.1f}", f"{wait:.0f}", f"{memory:.0f}"
 

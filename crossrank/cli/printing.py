@@ -31,7 +31,10 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
     # A value from a user's file must not break a line, or steer the terminal.
     cells = [[each if each.isprintable() else repr(each) for each in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
+    lines = (
+        [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]
+        for row in cells
+    )
     return "\n".join("  ".join(line).rstrip() for line in lines)
 
 

@@ -133,7 +133,10 @@ class _Search:
     def error(self, graph: Graph) -> float:
         """An estimate of `logit_p99`."""
         found = (probabilities_of_vectors(graph, self._model, each) for each in self._trials)
-        return max(float(np.quantile(each, 0.99)) for each in map(moves, self._expected, found))
+        return max(
+            float(np.quantile(each, 0.99))
+            for each in map(moves, self._expected, found, strict=True)
+        )
 
     def choices(self, traced: Node) -> Iterator[_Choice]:
         """The exact tower first; and each tower with all that may be in 8 bits, some and none."""

@@ -70,7 +70,7 @@ class Check:
                 *(probabilities_of_vectors(each, model, x0) for each in (fast, self._exact))
             )
 
-        moved = list(map(moves, self._expected, found))
+        moved = list(map(moves, self._expected, found, strict=True))
         worst = harm(climb(harm, model.embeddings, self._searched, seed=2))
         return dict(zip(LIMITS, np.max(by_label, axis=0).tolist(), strict=False)) | {
             "logit_p99": max(float(np.quantile(each, 0.99)) for each in moved),

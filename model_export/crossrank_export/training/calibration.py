@@ -24,7 +24,7 @@ class Scored(NamedTuple):
 
 
 def by_label(logits: Floats, rows: Examples) -> list[Scored]:
-    return list(map(Scored, logits.T, rows.labels.T, rows.weights.T))
+    return list(map(Scored, logits.T, rows.labels.T, rows.weights.T, strict=True))
 
 
 def platt(scored: Scored) -> tuple[float, float]:

@@ -138,7 +138,7 @@ class RequestTypes:
         while given and given[-1] is UNSET:
             given.pop()
         every = [repeat(UNSET) if each is UNSET else each for each in given]
-        return list(map(self.candidate, *every)) if self.size_of(columns) else []
+        return list(map(self.candidate, *every, strict=False)) if self.size_of(columns) else []
 
     def in_context(self, request: Any, name: str) -> Any:
         """The context's value for a field, or UNSET."""

@@ -78,10 +78,10 @@ def ordered(servable: Servable, query: Query, scores: Scores) -> list[Result]:
     else:
         ids = [ids[row] for row in indices]
     if query.bids is None and len(scores) == 1:
-        results, key = list(map(Result, indices, ids, probabilities)), _BY_PROBABILITY
+        results, key = list(map(Result, indices, ids, probabilities, strict=False)), _BY_PROBABILITY
     else:
         more, key = _values_and_labels(servable, query, scores, indices)
-        results = list(map(Result, indices, ids, probabilities, *more))
+        results = list(map(Result, indices, ids, probabilities, *more, strict=False))
     if len(results) > 1:
         results.sort(key=key, reverse=True)  # stable, so ties stay in the order of their index
     return results
@@ -95,7 +95,7 @@ def _values_and_labels(
     key: Any = _BY_PROBABILITY
     if query.bids is not None:
         terms = [
-            map(mul, map(bids.__getitem__, indices), scores[name])
+            map(mul, map(bids.__getitem__, indices), scores[name], strict=False)
             for name, bids in query.bids.items()
         ]
         columns, key = (
@@ -103,7 +103,7 @@ def _values_and_labels(
             _BY_VALUE,
         )
     if len(scores) > 1:
-        columns.append(map(servable.by_label, *scores.values()))
+        columns.append(map(servable.by_label, *scores.values(), strict=False))
         if query.order_by in scores:
             key = attrgetter(f"probabilities.label_{list(scores).index(query.order_by)}")
     return columns, key
