@@ -59,17 +59,22 @@ def differences(base: Side, other: Side) -> dict[str, dict[str, float]]:
         first, second = (each[name] for each in values)
         found[name] = {"base": first, "value": second, "difference": second - first}
         if fewest >= FEWEST_UNITS:
-            moves = []
+            moves, shares = [], []
             for own, value, ratio in zip(unit_of, (first, second), ratios, strict=True):
                 above, below = (np.bincount(own, each, len(units)) for each in ratio[name])
                 moves.append((above - value * below) / (below.sum() - below))
+                shares.append(below / below.sum())
             error = np.std(moves[1] - moves[0]) * np.sqrt(len(units) - 1)
-            margin = float(_student_95(int(fewest) - 1) * error)
+            # A few heavy units count as fewer than they are: Kish's effective number.
+            freedom = np.clip(1 / max(float(each @ each) for each in shares) - 1, 3, fewest - 1)
+            margin = float(_student_95(freedom) * error)
             found[name] |= {"low": second - first - margin, "high": second - first + margin}
     return found
 
 
-def _student_95(freedom: int) -> float:
-    """Student's t, by its series about the normal: within 0.1% from nine degrees of freedom on."""
+def _student_95(freedom: float) -> float:
+    """Student's t, by its series about the normal: within 1% from three degrees of freedom on."""
     z = _NORMAL_95
-    return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+    terms = z, (z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96
+    third = (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384
+    return sum(term / freedom**power for power, term in enumerate((*terms, third)))

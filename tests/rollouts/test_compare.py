@@ -55,6 +55,8 @@ def test_a_real_lift_is_found_and_a_busier_evening_is_not_taken_for_one(counted)
     rates = [found["versions"][name]["click_rate"] for name in "ab"]
     assert rates[1] > rates[0] + 0.1
     assert abs(found["differences"][0]["click_rate"]["difference"]) < 0.02
+    ramps = (served(seed, 2000, ramp=True) for seed in range(60))
+    assert np.mean([covers_zero(counted / "model", each) for each in ramps], axis=0).min() > 0.9
 
 
 def test_versions_of_different_days_are_marked_and_few_clicks_get_no_interval(counted):

@@ -29,7 +29,7 @@ from ..tables.reader import RowBatch, Source
 from .evaluate import scored_with_labels
 
 _VERSION, _PROBABILITY, _TIME = "served_version", "served_probability", "served_at"
-_MOST_PERIODS, _UNITS_A_PERIOD = 48, 100
+_MOST_PERIODS, _ROWS_A_PERIOD = 200, 30
 
 
 class _Units:
@@ -205,12 +205,13 @@ def _over_the_same_times(sides: list[Side], times: list[Doubles]) -> list[Side] 
     is_within = [(first <= each) & (each <= last) for each in times]
     if max(each.mean() for each in is_within) < 0.01 or not all(map(np.any, is_within)):
         return None  # at most for the moment that replicas take to follow a promotion
-    fewer = int(np.argmin([each.sum() for each in is_within]))
-    count = len(np.unique(sides[fewer].units[is_within[fewer]])) // _UNITS_A_PERIOD
-    steps = np.linspace(0, 1, min(max(count, 1), _MOST_PERIODS) + 1)
-    edges = np.quantile(times[fewer][is_within[fewer]], steps)[1:-1]
+    # Each side's own, as either may be thin while the other is not.
+    count = min(int(each.sum()) for each in is_within) // _ROWS_A_PERIOD
+    steps = np.linspace(0, 1, min(max(count, 1), _MOST_PERIODS) + 1)[1:-1]
+    pairs = zip(times, is_within, strict=True)
+    edges = np.sort(np.concatenate([np.quantile(each[within], steps) for each, within in pairs]))
     periods = [edges.searchsorted(each) for each in times]
-    sizes = [np.bincount(p, w, len(steps)) for p, w in zip(periods, is_within, strict=True)]
+    sizes = [np.bincount(p, w, len(edges) + 1) for p, w in zip(periods, is_within, strict=True)]
     shared = sizes[0] * sizes[1] / np.maximum(sizes[0] + sizes[1], 1)
     return [
         side.weighted((shared / np.maximum(size, 1))[period] * within)
