@@ -19,7 +19,7 @@ from crossrank_service.serving.ranking import new_request_id, rank
 from crossrank_service.serving.servable import Servable
 from crossrank_service.tables.cells import json_value
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # so it is quoted below, or `inspect.signature` would fail on it
     from crossrank_service.tables.reader import Source
 
 
@@ -63,8 +63,8 @@ class Ranker:
         version: str | None = None,
         precision: PrecisionChoice = "auto",
         provider: ProviderChoice = "auto",
-        catalog: Source | None = None,
-        users: Source | None = None,
+        catalog: "Source | None" = None,  # noqa: UP037
+        users: "Source | None" = None,  # noqa: UP037
     ) -> Self:
         """Open the live version of a model directory, or `version`.
 
@@ -121,7 +121,7 @@ class Ranker:
             counter.make_room(len(rows.ids))
             counter.add(rows)
 
-    def score(self, data: Source, label: str | None = None) -> Doubles:
+    def score(self, data: "Source", label: str | None = None) -> Doubles:  # noqa: UP037
         """Each row's probability, in order, for files or a pandas, Polars or Arrow table.
 
         It is the main label's, unless `label` names another.

@@ -1,5 +1,6 @@
 """Python and the command line give the same results, and refuse the same mistakes."""
 
+import inspect
 import json
 import shutil
 import subprocess
@@ -13,6 +14,11 @@ import pytest
 import crossrank
 from crossrank_service.errors import DataError, RequestError
 from tests.harness import by_index, run
+
+
+def test_a_rankers_signatures_can_be_inspected():
+    assert "catalog" in inspect.signature(crossrank.Ranker.load).parameters
+    assert "data" in inspect.signature(crossrank.Ranker.score).parameters
 
 
 def test_ranker_answers_as_the_server_does(ranker, server):

@@ -170,7 +170,7 @@ class ModelDirectory:
             raise ConfigError(f"a share is from 0 to 1, such as 0.05 for 5%, and not {share:g}")
         trials = self.trials().without(version)
         if share or as_shadow:
-            if self.bundle().name == version:
+            if self._live_name() == version:
                 raise BundleError(f"{version} is the live version; try another beside it")
             Manifest.read(self.bundle(version), verify=no_pause)
             role = {"shadow": version} if as_shadow else {"canary": version, "share": share}
@@ -185,10 +185,14 @@ class ModelDirectory:
         if not before:
             hint = f"; `promote {trials.canary} --share 0` ends the canary" * bool(trials.canary)
             raise BundleError(
-                f"{self.address} has no version that was live before {self.bundle().name}{hint}"
+                f"{self.address} has no version that was live before {self._live_name()}{hint}"
             )
         self._make_live(before[0], before, trials.without(trials.canary))
         return before[0]
+
+    def _live_name(self) -> str:
+        """It raises as `bundle` does, but does not download the version from a bucket."""
+        return live if (live := self.live()) and live in self.versions() else self.bundle().name
 
     def _history(self) -> list[str]:
         """The other versions that were live and are still here, the latest first."""

@@ -22,7 +22,7 @@ from ..model.predictor import TILE_ROWS, Outputs
 log = logging.getLogger("crossrank")
 
 _MOST_TURNS_GIVEN, _MOST_PASSED_OVER = 32, 256
-TOKENS_A_ROW = 512
+_TOKENS_A_ROW = 512
 """So many tokens of lists and texts take a row's place in a tile."""
 
 Predict = Callable[[FeatureBatch], Outputs]
@@ -52,6 +52,14 @@ class Job(Protocol):
 
 def _predict(jobs: list[Job], parts: list[FeatureBatch]) -> Outputs:
     return jobs[0].predict(concatenate(parts))
+
+
+def next_part(batch: FeatureBatch, left: int, tile_rows: int) -> tuple[FeatureBatch, int]:
+    """Up to a tile's worth of its last `left` rows, and their tokens."""
+    done, size, tokens = len(batch.keys) - left, min(left, tile_rows), 0
+    if len(batch.tokens):
+        size, tokens = batch.rows_within(done, size, tile_rows * _TOKENS_A_ROW)
+    return batch if size == len(batch.keys) else batch.take(slice(done, done + size)), tokens
 
 
 class Batcher:
@@ -135,9 +143,9 @@ class Batcher:
                 self._drop(job, DeadlineError("the deadline passed before scoring"))
                 continue
             part, size, tokens = job.batch, job.left, 0
-            if size > tile_rows or job.scores or size * len(part.tokens) > TOKENS_A_ROW:
+            if size > tile_rows or job.scores or size * len(part.tokens) > _TOKENS_A_ROW:
                 try:
-                    part, tokens = self._next_part(job)
+                    part, tokens = next_part(part, size, tile_rows)
                 except Exception:
                     log.exception("scoring failed")
                     self._drop(job, ScoringError("internal error"))
@@ -145,18 +153,10 @@ class Batcher:
                 size = len(part.keys)
             jobs.append(job)
             parts.append(part)
-            rows += size + tokens // TOKENS_A_ROW
+            rows += size + tokens // _TOKENS_A_ROW
         if others:
             queue.extendleft(reversed(others))
         return jobs, parts
-
-    def _next_part(self, job: Job) -> tuple[FeatureBatch, int]:
-        """Up to a tile's worth of its rows, and their tokens."""
-        batch, size, tokens = job.batch, min(job.left, self.tile_rows), 0
-        done = len(batch.keys) - job.left
-        if len(batch.tokens):
-            size, tokens = batch.rows_within(done, size, self.tile_rows * TOKENS_A_ROW)
-        return batch if size == len(batch.keys) else batch.take(slice(done, done + size)), tokens
 
     def _score(
         self, jobs: list[Job], parts: list[FeatureBatch], began: float, done: _Done = None

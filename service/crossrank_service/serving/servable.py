@@ -42,11 +42,14 @@ class Servable:
         )
         self.user_place = self.signature.places().get(self.signature.user or "", -1)
         """The user's column among the context's, or -1."""
-        self.explainer = Explainer(self.predictor)
         self.unused, self.versions, self._max_candidates = unused, versions, max_candidates
         fields = {f"label_{at}": name for at, name in enumerate(self.signature.labels)}
         self.by_label: Any = msgspec.defstruct("ByLabel", fields, rename=fields, gc=False)
         """Makes a result's `probabilities`, several times as quickly as a dictionary would."""
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.predictor)
 
     @cached_property
     def events(self) -> EventReader:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..apart import OutOfTime, TimeLimit
 from ..errors import CrossrankError, ScoringError
 from ..inputs.requests import Query
-from .batcher import TOKENS_A_ROW, Batcher, Scores
+from .batcher import Batcher, Scores, next_part
 from .lineup import InService
 from .request_log import RequestLog
 from .servable import Servable
@@ -91,15 +91,14 @@ class ShadowQueue:
         shadow, lines = request.by, request.by.lines if request.is_logged else None
         query = self._limit.run(lambda: request.read(shadow.servable, bool(lines)))
         captured = self._limit.run(lambda: lines.capture.of(query)) if lines else None
-        batch, done = query.resolution.batch, 0
+        left = len(batch := query.resolution.batch)
         scores: Scores = {label: [] for label in shadow.servable.predictor.labels}
-        while left := len(batch) - done:
+        while left:
             yield
-            size = batch.rows_within(done, min(left, _STEP_ROWS), _STEP_ROWS * TOKENS_A_ROW)[0]
-            part = batch if size == len(batch) else batch.take(slice(done, done + size))
+            part, _ = next_part(batch, left, _STEP_ROWS)
             for label, found in shadow.predict(part).items():
                 scores[label] += found.tolist()
-            done += size
+            left -= len(part)
         if not all(sum(each) >= 0 for each in scores.values()):
             raise ScoringError("a probability is not finite")
         if self._log and lines and captured:
