@@ -195,6 +195,22 @@ def test_a_trial_with_other_counts_gets_feedback_and_leaves_the_live_counts_alon
             wait_for(counts)
 
 
+def test_an_event_without_a_version_is_the_live_ones_only_while_no_other_answers(
+    own_model, tmp_path
+):
+    directory, canary = ModelDirectory(own_model), add_version(own_model, shift=1)
+    live, shown = directory.live(), [{"id": "a1", "probability": 0.25}]
+    with Server(own_model, "--feedback", tmp_path / "events") as server:
+        send(server, {"request_id": "before", "event": "shown", "candidates": shown})
+        directory.try_out(canary, share=0.5)
+        has(server, live=live, canary=canary)
+        send(server, {"request_id": "during", "event": "shown", "candidates": shown})
+        send(server, {"request_id": "during", "event": "click", "candidates": ["a1"]})
+        for version, expected in ((live, [0.25, 0]), (canary, [0, 0]), ("other", [0.25, 1])):
+            names = "predicted_clicks_total", "observed_clicks_total"
+            assert [server.metric(name, version=version) for name in names] == expected
+
+
 def test_joined_rows_compare_the_canary_and_the_shadow_with_the_live_version(
     with_users, counted, tmp_path
 ):

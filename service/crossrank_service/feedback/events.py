@@ -57,10 +57,10 @@ class EventReader:
         side_tables: SideTables = NO_SIDE_TABLES,
         unused: Iterable[str] = (),
         max_candidates: int = NO_LIMIT,
-        versions: Sequence[str] = (OTHER_VERSION,),
+        versions: Sequence[str] = (),
         in_a_server: bool = False,
     ) -> None:
-        """`versions` are those that events may name; the first is taken where they name none."""
+        """`versions` are those that events may name."""
         self._signature, self._max_candidates = signature, max_candidates
         self._in_a_server, self._most_rows = in_a_server, max(_MOST_ROWS, max_candidates)
         self._types = types = RequestTypes(signature, unused, of_events=True)
@@ -79,21 +79,25 @@ class EventReader:
             for name in (table.supplies if table else ())
         }
         self._tags = {name: zlib.crc32(name.encode()) | 2 for name in (*versions, OTHER_VERSION)}
-        self._tags[""] = self._tags[versions[0]]
-        self.versions = {tag >> 1: name for name, tag in self._tags.items() if name}
+        self.versions = {tag >> 1: name for name, tag in self._tags.items()}
         """By tag, without its last bit, which says whether every label was predicted."""
 
-    def read(self, posts: Sequence[Post], stored: bool = False) -> Feedback:
-        """What is `stored` was accepted once, perhaps for another version, so it may lack a key."""
-        if self._in_a_server and any(len(post.body) > _HEAVY_BYTES for post in posts):
-            return apart(lambda: self._read(posts, stored))
-        return self._read(posts, stored)
+    def read(
+        self, posts: Sequence[Post], stored: bool = False, unnamed: str = OTHER_VERSION
+    ) -> Feedback:
+        """What is `stored` was accepted once, perhaps for another version, so it may lack a key.
 
-    def _read(self, posts: Sequence[Post], stored: bool) -> Feedback:
+        `unnamed` is the version of events that name none.
+        """
+        if self._in_a_server and any(len(post.body) > _HEAVY_BYTES for post in posts):
+            return apart(lambda: self._read(posts, stored, unnamed))
+        return self._read(posts, stored, unnamed)
+
+    def _read(self, posts: Sequence[Post], stored: bool, unnamed: str) -> Feedback:
         decoded = [self._events(post.body, stored) for post in posts]
         events = list(chain.from_iterable(decoded))
         received = np.repeat([post.received for post in posts], list(map(len, decoded)))
-        return _Reading(self, events, received, stored).feedback()
+        return _Reading(self, events, received, stored).feedback(unnamed)
 
     def _events(self, body: bytes, stored: bool) -> list[Any]:
         fields, most = len(self._types.attributes), NO_LIMIT if stored else self._most_rows
@@ -140,7 +144,7 @@ class _Reading:
             self._candidates = [c if type(c) is make else make(c) for c in self._candidates]
         self._tokens = [np.zeros(0, np.int64)]
 
-    def feedback(self) -> Feedback:
+    def feedback(self, unnamed: str) -> Feedback:
         reader, signature = self._reader, self._reader._signature
         names = {"id", signature.item, *signature.key_names}
         names |= {reader._suppliers.get(name) for name in signature.key_names}
@@ -162,7 +166,7 @@ class _Reading:
             indices = zip(self._of_candidates("index"), self._ordinals.tolist(), strict=True)
             places = [at if type(at) is int and 0 <= at < NO_LIMIT else own for at, own in indices]
             ids = np.where(ids > MISSING, ids, ~np.array(places, np.int64))
-        tags, predicted = self._predictions(kinds)
+        tags, predicted = self._predictions(kinds, unnamed)
         ids = candidate_ids(self._requests()[self._event_of], hashes, ids)
         return Feedback(Events(times, kinds, hashes, ids, tags), predicted)
 
@@ -271,7 +275,7 @@ class _Reading:
             parts.append(hashes_of(batch, reader._parts))
         return np.concatenate(parts)
 
-    def _predictions(self, kinds: Ints) -> tuple[Ints, Doubles]:
+    def _predictions(self, kinds: Ints, unnamed: str) -> tuple[Ints, Doubles]:
         labels, tags = self._reader._signature.labels, self._reader._tags
         predicted = np.full((len(kinds), len(labels)), np.nan)
         if not (self._are_bare or self._stored):
@@ -282,7 +286,7 @@ class _Reading:
             by_label = self._of_candidates("probabilities") if len(labels) > 1 else []
             for at, label in list(enumerate(labels))[1:]:
                 predicted[:, at] = [each.get(label) if each else None for each in by_label]
-        of_events = [tags.get(each.version or "", tags[OTHER_VERSION]) for each in self._events]
+        of_events = [tags.get(each.version or unnamed, tags[OTHER_VERSION]) for each in self._events]
         is_known = ~np.isnan(predicted)
         own = np.array(of_events, np.int64)[self._event_of] & ~1 | is_known.all(axis=1)
         return own * (is_known[:, 0] & (kinds == 0)), predicted

@@ -59,6 +59,7 @@ class Feed:
         self._shared, self._metrics, self._retention = shared, metrics, settings.retention_s
         self._limit = settings.counts_memory_mb << 20
         self._following: list[_Following] = []
+        self._is_split = False
         self._queue: SimpleQueue[tuple[Post, Done] | None] = SimpleQueue()
         self._offered = self._taken = 0
         """Bytes, each written by one thread."""
@@ -81,8 +82,12 @@ class Feed:
             self._attempt("reading", lambda: self._follow(following, wait=True))
             self._attempt("a snapshot", lambda: self._snapshot(following))
 
-    def switch(self, members: Sequence[tuple[Servable, SharedCounts]]) -> None:
-        """Feed these from now on. The first is the live one, by which events are checked."""
+    def switch(self, members: Sequence[tuple[Servable, SharedCounts]], is_split: bool) -> None:
+        """Feed these from now on. The first is the live one, by which events are checked.
+
+        While traffic `is_split`, an event that names no version may be of either.
+        """
+        self._is_split = is_split
         before, self._following = self._following, [_Following(*each) for each in members]
         for each in before:
             if all(counts.name != each.counts.name for _, counts in members):
@@ -190,9 +195,10 @@ class Feed:
 
     def _accept(self, following: _Following, batch: Sequence[tuple[Post, Done]]) -> None:
         posts, reader = [post for post, _ in batch], following.servable.events
+        unnamed = OTHER_VERSION if self._is_split else following.servable.version.name
         failure: CrossrankError | None
         try:
-            feedback = reader.read(posts)
+            feedback = reader.read(posts, unnamed=unnamed)
         except Exception as error:
             if len(batch) > 1:
                 for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):

@@ -187,7 +187,8 @@ class VersionWatcher:
         if lineup == self.lineup:
             return
         if self._feed:
-            self._feed.switch([(m.servable, m.counts) for m in lineup.members() if m.counts])
+            members = [(m.servable, m.counts) for m in lineup.members() if m.counts]
+            self._feed.switch(members, is_split=lineup.canary is not None)
         self.lineup = lineup
         self._metrics.set_models({each.role: each.servable.version for each in lineup.members()})
 
