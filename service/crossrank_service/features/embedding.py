@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..native.kernel import Floats, Indices, Ints, kernel
-from ..native.memory import LANES, address, blend_lanes
+from ..native.memory import LANES, address, blend_lanes, prefetch
 from .feature import Feature
 from .vocabulary import FIRST_ROW, NO_ROW, Codes
+
+_BLOCK_ROWS = 8
 
 
 @kernel
@@ -73,11 +75,11 @@ def _embed_column(
 
 
 @kernel
-def _embed(
+def _embed_block(
     index: Indices, amount: Floats, rows: Indices, plan: Ints, table: Floats, out: Floats
 ) -> None:
-    """The codes have a column for each row of `plan`. `out` is [rows, their widths], flat."""
-    to, width = 0, len(out) // max(len(index), 1)
+    """As `_embed`, for one row or more."""
+    to, width = 0, len(out) // len(index)
     for feature in range(len(plan)):
         own, dim = table[plan[feature, 0] :], plan[feature, 1]
         if plan[feature, 2]:
@@ -87,6 +89,26 @@ def _embed(
         else:
             _embed_column(index[:, feature], amount[:, feature], rows, own, dim, out[to:], width)
         to += dim
+
+
+@kernel
+def _embed(
+    index: Indices, amount: Floats, rows: Indices, plan: Ints, table: Floats, out: Floats
+) -> None:
+    """The codes have a column for each row of `plan`. `out` is [rows, their widths], flat.
+
+    Half of the time would go on waiting for table rows, so each block's are asked for a block
+    ahead. A bag's `index` is no table row, but to prefetch a wrong address is harmless.
+    """
+    width = len(out) // max(len(index), 1)
+    for start in range(0, len(index), _BLOCK_ROWS):
+        end = min(start + _BLOCK_ROWS, len(index))
+        for row in range(end, min(end + _BLOCK_ROWS, len(index))):
+            for feature in range(len(plan)):
+                at = plan[feature, 0] + index[row, feature] * plan[feature, 1]
+                prefetch(address(table) + 4 * at)
+        own = out[start * width : end * width]
+        _embed_block(index[start:end], amount[start:end], rows, plan, table, own)
 
 
 class Embeddings:

@@ -286,7 +286,8 @@ class _Reading:
             by_label = self._of_candidates("probabilities") if len(labels) > 1 else []
             for at, label in list(enumerate(labels))[1:]:
                 predicted[:, at] = [each.get(label) if each else None for each in by_label]
-        of_events = [tags.get(each.version or unnamed, tags[OTHER_VERSION]) for each in self._events]
+        other = tags[OTHER_VERSION]
+        of_events = [tags.get(each.version or unnamed, other) for each in self._events]
         is_known = ~np.isnan(predicted)
         own = np.array(of_events, np.int64)[self._event_of] & ~1 | is_known.all(axis=1)
         return own * (is_known[:, 0] & (kinds == 0)), predicted

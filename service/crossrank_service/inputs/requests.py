@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
 from typing import Any, NoReturn
 
 import msgspec
@@ -21,7 +20,6 @@ from .side_table import NO_SIDE_TABLES, SideTables
 from .signature import Signature
 
 NO_LIMIT, MOST_EXPLAINED = 2**31, 100
-_ID = attrgetter("id")
 _A_BID = Feature(name="bid", type="number")
 _COUNT_FIRST_FIELDS = 1 << 23
 _HEAVY_BYTES, _HEAVY_VALUES = 4 << 20, 400_000
@@ -170,7 +168,7 @@ class RequestReader:
         if len(candidates) > self.max_candidates:
             check_size(len(candidates), self.max_candidates)
         try:
-            return list(map(_ID, candidates))
+            return [each.id for each in candidates]
         except AttributeError:
             make = self.types.candidate
         if not self._takes_bare_ids:

@@ -78,7 +78,8 @@ def ordered(servable: Servable, query: Query, scores: Scores) -> list[Result]:
     else:
         ids = [ids[row] for row in indices]
     if query.bids is None and len(scores) == 1:
-        results, key = list(map(Result, indices, ids, probabilities, strict=False)), _BY_PROBABILITY
+        # The keyword `strict` would double what this costs for one candidate.
+        results, key = list(map(Result, indices, ids, probabilities)), _BY_PROBABILITY  # noqa: B912
     else:
         more, key = _values_and_labels(servable, query, scores, indices)
         results = list(map(Result, indices, ids, probabilities, *more, strict=False))
