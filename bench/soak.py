@@ -71,14 +71,17 @@ def overload(workload, server):
 def fairness(workload, server):
     url, small = f"{server.url}/rank", lines(workload.bodies(10))
     hog = "import sys; from crossrank_service.offline.generator import generate as g\n"
-    hog += "g(sys.argv[1], open(sys.argv[2], 'rb').read().splitlines()[:4], 7, connections=1)"
-    large = workload.bodies(10_000)
+    hog += "bodies = open(sys.argv[2], 'rb').read().splitlines()[:4]\n"
+    hog += "g(sys.argv[1], bodies, 7, connections=int(sys.argv[3]))"
+    hogs = {"a client of 10,000": (10_000, 1), "24 clients of 1,000": (1000, 24)}
+    hogs = {title: (workload.bodies(size), str(count)) for title, (size, count) in hogs.items()}
     with server.running():
-        alone = generate(url, small, 3, 200).summary()
-        with subprocess.Popen([sys.executable, "-c", hog, url, large]):
-            time.sleep(1.5)
-            beside = generate(url, small, 4, 200).summary()
-    for title, found in (("alone", alone), ("beside a client of 10,000", beside)):
+        timings = {"alone": generate(url, small, 3, 200).summary()}
+        for title, arguments in hogs.items():
+            with subprocess.Popen([sys.executable, "-c", hog, url, *arguments]):
+                time.sleep(1.5)
+                timings[f"beside {title}"] = generate(url, small, 4, 200).summary()
+    for title, found in timings.items():
         yield (
             f"10 candidates, {title}: p50, p99 ms",
             f"{found['p50_ms']:.2f}, {found['p99_ms']:.2f}",

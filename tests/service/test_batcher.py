@@ -75,7 +75,15 @@ def test_a_small_request_goes_between_the_tiles_of_a_large_one():
     large, small = Job(score, range(1000), finished), Job(score, range(10), finished)
     drive([[large], [small]], tile_rows=100)
     assert finished == [small, large]
-    assert score.tiles[:3] == [100, 100, 110]
+    assert score.tiles[:3] == [100, 10, 100]
+
+
+def test_a_small_request_waits_for_one_tile_of_many_large_ones_and_starves_none():
+    score = Recorder()
+    large = [Job(score, range(200)) for _ in range(30)]
+    small = [Job(score, range(70)) for _ in range(4)]
+    drive([large, small], tile_rows=100)
+    assert score.tiles[:5] == [100, 140, 100, 140, 100]
 
 
 def test_making_way_delays_a_tile_by_a_bounded_number_of_turns():

@@ -4,6 +4,9 @@ Scoring runs on the event loop, one tile a turn. An idle loop scores a request o
 whatever arrives meanwhile forms the next tile. A thread would only add hand-overs, since there
 is one worker for each core. A GPU's tiles do go to a thread, so that the loop can read the next
 tile's requests while it works.
+
+Requests that fit in a tile and those that do not have a queue each, and the two take turns. So a
+small request waits for one tile of the large ones, however many of them there are.
 """
 
 import asyncio
@@ -66,7 +69,10 @@ class Batcher:
     def __init__(self, wait_seconds: float = 0, tile_rows: int = TILE_ROWS) -> None:
         self.queued = 0
         """Candidates that wait to be scored."""
-        self._jobs: deque[Job] = deque()
+        self._small: deque[Job] = deque()
+        self._large: deque[Job] = deque()
+        self._served = self._large
+        """The queue that had the last turn."""
         self._wait_seconds, self.tile_rows = wait_seconds, tile_rows
         self._loop = asyncio.get_running_loop()
         self._turn: asyncio.Handle | None = None
@@ -79,7 +85,7 @@ class Batcher:
         if not job.left:
             self._loop.call_soon(self._finish, job, perf_counter())
             return
-        self._jobs.append(job)
+        (self._small if job.left <= self.tile_rows else self._large).append(job)
         self.queued += job.left
         if self._turn is None or self._waiting:
             self._schedule()
@@ -120,14 +126,17 @@ class Batcher:
             if jobs:
                 self._score(jobs, parts, began, done)
         finally:
-            self._turn = self._loop.call_soon(self._take_turn) if self._jobs else None
+            has_more = self._small or self._large
+            self._turn = self._loop.call_soon(self._take_turn) if has_more else None
 
     def _fill_tile(self, now: float) -> tuple[list[Job], list[FeatureBatch]]:
-        """Take whole small jobs, and a tile's worth of a large one, from the front.
+        """Take whole jobs, and a tile's worth of a larger one, from the front of a queue.
 
         Those of another version than the first keep their places.
         """
-        queue, tile_rows = self._jobs, self.tile_rows
+        other = self._small if self._served is self._large else self._large
+        queue = self._served = other or self._served
+        tile_rows = self.tile_rows
         jobs: list[Job] = []
         parts: list[FeatureBatch] = []
         others: list[Job] = []
@@ -186,7 +195,7 @@ class Batcher:
             start += size
             job.left -= size
             if job.left:
-                self._jobs.append(job)  # behind the others, so that small requests get their turn
+                self._large.append(job)  # behind the others, so that each gets its turn
             else:
                 self._finish(job, began)
 
