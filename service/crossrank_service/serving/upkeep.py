@@ -4,15 +4,16 @@ Workers never reach a bucket. They follow local copies, as they would the user's
 """
 
 import logging
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..errors import CrossrankError
 from ..model.directory import ModelDirectory
 from ..storage.addresses import in_a_bucket
+from ..storage.repeating import repeating
 from ..storage.scratch import Scratch
 from .buckets import LogUploads, ModelCopy, TableCopy
 from .logs import log
@@ -36,10 +37,10 @@ def upkeep(settings: Settings, shared: Path) -> Iterator[Settings]:
                 local[name], job = copy.path, _Job(name, shared)
                 if kind is LogUploads:
                     running.callback(job.attempt, copy.finish)
-                running.enter_context(_every(_POLL_SECONDS, job.attempt, copy.sync))
+                running.enter_context(repeating(_POLL_SECONDS, partial(job.attempt, copy.sync)))
         if settings.version:
             _pin(settings)
-            running.enter_context(_every(_PIN_SECONDS, _pin, settings))
+            running.enter_context(repeating(_PIN_SECONDS, partial(_pin, settings)))
         yield settings.model_copy(update=local)
 
 
@@ -71,19 +72,3 @@ class _Job:
         elif self._cause and not cause:
             log("a bucket is in reach again", of=self._name)
         self._cause = cause
-
-
-@contextmanager
-def _every(seconds: float, work: Callable[[Any], None], argument: object) -> Iterator[None]:
-    done = threading.Event()
-
-    def repeat() -> None:
-        while not done.wait(seconds):
-            work(argument)
-
-    (thread := threading.Thread(target=repeat, name="upkeep", daemon=True)).start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join(5)

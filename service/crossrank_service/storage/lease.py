@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 from ..errors import BucketError
 from .bucket import Bucket
+from .repeating import repeating
 
 RENEW_SECONDS, ABANDONED_SECONDS = 3, 30
 
@@ -15,7 +16,7 @@ RENEW_SECONDS, ABANDONED_SECONDS = 3, 30
 @contextmanager
 def leased(bucket: Bucket, key: str) -> Iterator[Callable[[], None]]:
     """Gives a function that raises if the lease is lost. Call it before a write that matters."""
-    etag, turn, done = _acquire(bucket, key), threading.Lock(), threading.Event()
+    etag, turn = _acquire(bucket, key), threading.Lock()
 
     def renew() -> None:
         nonlocal etag
@@ -25,16 +26,13 @@ def leased(bucket: Bucket, key: str) -> Iterator[Callable[[], None]]:
             etag = renewed
 
     def keep() -> None:
-        while not done.wait(RENEW_SECONDS):
-            with suppress(BucketError):
-                renew()
+        with suppress(BucketError):
+            renew()
 
-    (keeper := threading.Thread(target=keep, daemon=True)).start()
     try:
-        yield renew
+        with repeating(RENEW_SECONDS, keep):
+            yield renew
     finally:
-        done.set()
-        keeper.join()
         with suppress(BucketError):  # it then lapses, or is another's
             renew()
             bucket.delete(key)
