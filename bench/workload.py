@@ -141,7 +141,8 @@ class Workload:
             self.data["valid"], data, self.opened.manifest.signature, NO_SOURCES, NO_SIDE_TABLES
         )
         valid = joined([block for _, blocks in log.examples(model.vocabulary) for block in blocks])
-        fast = fast_graph(trace(model), model, TunedGraph(folder / GRAPHS["fp32"]), valid)
+        exact, training = TunedGraph(folder / GRAPHS["fp32"]), self.opened.manifest.training
+        fast = fast_graph(trace(model), model, exact, valid, training)
         onnx.save(plain_graph(fast.logit, model, made), made / "factorised.onnx")
         others = {name: str(made / f"{name}.onnx") for name in ("quantised", "factorised")}
         return {"plain": str(folder / PLAIN_GRAPH), **others}

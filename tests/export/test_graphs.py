@@ -1,16 +1,24 @@
 """Every architecture's graphs against PyTorch."""
 
 import json
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+import torch
 
 import crossrank
 from crossrank_export.dataset.synthetic import CONFIG, SyntheticAds
+from crossrank_export.graphs import fast as fast_search
 from crossrank_export.graphs import limits
+from crossrank_export.graphs.cuts import cut
+from crossrank_export.graphs.layers import Layers
+from crossrank_export.graphs.refit import Refitter
+from crossrank_export.graphs.trace import trace
 from crossrank_export.graphs.tuned import tuned_inputs
+from crossrank_export.graphs.unusual import unusual_codes
 from crossrank_export.networks.trained import Trained
 from crossrank_export.release import bundle
 from crossrank_export.release.reexport import export
@@ -18,7 +26,7 @@ from crossrank_service.errors import BundleError, ConfigError
 from crossrank_service.features.batch import concatenate
 from crossrank_service.model.device import plain_inputs
 from crossrank_service.model.directory import ModelDirectory
-from crossrank_service.model.runtime import open_session
+from crossrank_service.model.runtime import TunedGraph, open_session
 from crossrank_service.model.version import ModelVersion
 from crossrank_service.serving.servable import Servable
 from tests.harness import by_index, logit
@@ -45,7 +53,11 @@ def log(tmp_path_factory):
 @pytest.mark.parametrize(
     "architecture", ARCHITECTURES, ids=lambda each: "-".join(map(str, each.values()))
 )
-def test_graphs_agree_with_pytorch_and_int8_with_itself(architecture, log, ads, rows, tmp_path):
+def test_graphs_agree_with_pytorch_and_int8_with_itself(
+    architecture, log, ads, rows, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(fast_search, "_REFITS_SHARE", 1e9)  # it is refitted, as for a large log
+    monkeypatch.setattr(fast_search, "_REFIT_STEPS", range(1, 61))
     config = CONFIG | {"model": architecture, "train": {"max_epochs": 8, "trials": 1}}
     config["features"] = CONFIG["features"] | WIDTHS
     crossrank.train(log, tmp_path, config=config, valid=ads / "test.csv")
@@ -137,6 +149,30 @@ def test_int8_cuts_less_and_then_gives_up_the_graph_to_stay_within_its_limits(
     assert (opened.precision, opened.passed_over[-1][:22]) == ("fp32", "there is no int8 graph")
     with pytest.raises(BundleError, match="has no int8 graph: logit_p99 is"):
         crossrank.Ranker.load(own_model, version=version, precision="int8")
+
+
+def test_refitting_wins_back_a_deep_cut_s_error_on_new_rows_and_the_same_each_time(model, rows):
+    version = ModelVersion(ModelDirectory(model).bundle(), precision="fp32")
+    trained = Trained.load(version.folder, version.manifest)
+    exact, embeddings = TunedGraph(version.folder / "tuned-fp32.onnx"), trained.embeddings
+    batch = Servable(version).reader.from_python({"candidates": rows}).resolution.batch
+    usual = trained.vocabulary.codes(batch)
+
+    def drawn(seed):
+        return embeddings.vectors(unusual_codes(embeddings.features, usual, 2000, seed))
+
+    def errors():
+        layers, seeds, new = Layers(trace(trained)), count(2), drawn(0)
+        expected = exact.logits(**tuned_inputs(new, trained.context_width))
+        cut(layers, torch.from_numpy(drawn(1)), trained.context_width, price=1e-6)
+        before = layers.values(torch.from_numpy(new))[layers.all[-1]].numpy() - expected
+        Refitter(trained, exact, lambda: drawn(next(seeds))).refit(layers, steps=200)
+        after = layers.values(torch.from_numpy(new))[layers.all[-1]].numpy() - expected
+        return [float(np.quantile(abs(each), 0.99)) for each in (before, after)]
+
+    before, after = errors()
+    assert after < 0.8 * before
+    assert errors() == [before, after]
 
 
 def test_a_full_cross_factorises_exactly_at_full_rank_and_is_not_promoted(

@@ -1,4 +1,4 @@
-"""Makes a tower cheaper, with lower ranks and fewer units. No label is used, and nothing trained.
+"""Makes a tower cheaper, with lower ranks and fewer units. No label is used.
 
 A direction or a unit stays if it lowers the variance of the logit's error by more than `price` for
 each multiply-add that it costs. That variance is estimated as in K-FAC: from the covariance of a

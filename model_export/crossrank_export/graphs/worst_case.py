@@ -63,16 +63,28 @@ def at_the_edge(
     return x0
 
 
+def offspring(
+    rows: Array,
+    harms: np.ndarray,
+    pool: Array,
+    count: int,
+    embeddings: Embeddings,
+    random: np.random.Generator,
+) -> Array:
+    """Copies of the `rows` with the most harm, each with some features of one of `pool`'s."""
+    dims = embeddings.plan[:, 1]
+    parents = rows[random.choice(np.argsort(-harms)[:_PARENTS], count)]
+    mutated = (random.random((count, len(dims))) < _MUTATED_SHARE).repeat(dims, axis=1)
+    return np.where(mutated, pool[random.integers(len(pool), size=count)], parents)
+
+
 def climb(
     harm: Callable[[Array], np.ndarray], embeddings: Embeddings, pool: Array, seed: int
 ) -> Array:
     """The rows with the most `harm` that mixing the features of `pool`'s rows finds."""
-    random, dims = np.random.default_rng(seed), embeddings.plan[:, 1]
-    rows, harms = pool, harm(pool)
+    random, rows, harms = np.random.default_rng(seed), pool, harm(pool)
     for _ in range(_ROUNDS):
         best = np.argsort(-harms)[:_PARENTS]
-        parents = rows[random.choice(best, _CHILDREN)]
-        mutated = (random.random((_CHILDREN, len(dims))) < _MUTATED_SHARE).repeat(dims, axis=1)
-        children = np.where(mutated, pool[random.integers(len(pool), size=_CHILDREN)], parents)
+        children = offspring(rows, harms, pool, _CHILDREN, embeddings, random)
         rows, harms = np.vstack([rows[best], children]), np.r_[harms[best], harm(children)]
     return rows[np.argsort(-harms)[:_PARENTS]]

@@ -69,7 +69,7 @@ def write_bundle(folder: Path, model: Trained, valid: Spool, provenance: Provena
     _write_graphs(folder, "fp32", tuned_graphs(simplify(traced), model.context_width))
     tuned = TunedGraph(folder / GRAPHS["fp32"])
     _check_graphs(folder, tuned, model, sample)
-    fast, cost, envelope, _ = fast_graph(traced, model, tuned, sample)
+    fast, cost, envelope, _ = fast_graph(traced, model, tuned, sample, provenance.training)
     _write_graphs(folder, "int8", fast)
     say(
         f"int8: kept, at {cost['share_of_work']:.0%} of the work"

@@ -15,6 +15,7 @@ from crossrank_service.model.config import Config
 from crossrank_service.native.kernel import Floats, Ints
 
 from ..dataset.spool import Examples, Spool
+from ..networks.adam import adam_on
 from ..networks.trained import Trained
 from ..progress import say, tracked
 from .calibration import calibrated_loss
@@ -43,9 +44,7 @@ class Learner:
     ) -> None:
         self._embeddings, self._group = model.embeddings, group
         self._tower = group.wrap(model.tower.to(group.device).train())
-        self._dense = torch.optim.Adam(self._tower.parameters(), recipe.tower_rate, fused=True)
-        if group.device.type == "cpu":  # or each step would ask a GPU that may not work
-            self._dense._accelerator_graph_capture_health_check = lambda: None  # type: ignore[method-assign]
+        self._dense = adam_on(group.device, self._tower.parameters(), lr=recipe.tower_rate)
         self.sparse = SparseOptimiser(model.embeddings, recipe.embedding_rate, recipe.l2, anchored)
         self._random = np.random.default_rng(recipe.seed)
         self._counted, self._item = (
