@@ -17,8 +17,9 @@ _UNCOUNTED_BYTES, _SMALL_BYTES, _GRACE_SECONDS = 1 << 12, 1 << 18, 1
 _REFUSAL_SECONDS, _REFUSAL_BYTE_SECONDS = 15e-6, 0.3e-9
 """About what it takes to read a request and refuse it."""
 _REFUSALS_SHARE, _BURST_SECONDS, _LONGEST_HOLD_SECONDS = 0.08, 0.5, 10
-_SLOWER_ONCE_HOLDING = 4
-"""A crowd of connections leaves nothing in the CPU's caches, so each refusal costs more."""
+_SLOWER_ONCE_HOLDING = 8
+"""A crowd of connections leaves nothing in the CPU's caches. A refusal then costs four times as
+much, and answers cost more too, so refusals get half of their share."""
 _FREE_FOR_AN_ANSWER, _MOST_FREE = 2, 1000
 """Holding only harms clients that come at their own pace, so plain overload is spared it."""
 
